@@ -22,8 +22,18 @@ def as_pandas(data: Any) -> Any:
     found = nw.from_native(data, pass_through=True, allow_series=True)
     found = found.collect() if isinstance(found, nw.LazyFrame) else found
     if isinstance(found, nw.DataFrame):
-        return pd.DataFrame({column.name: _as_series(column) for column in found.iter_columns()})
+        return _as_table(found)
     return _as_series(found) if isinstance(found, nw.Series) else data
+
+
+def _as_table(table: nw.DataFrame) -> pd.DataFrame:
+    """Floats of one type convert as one block: a curve may have thousands of columns."""
+    groups: dict[Any, list[str]] = {}
+    for name, dtype in table.schema.items():
+        groups.setdefault(type(dtype) if dtype.is_float() else None, []).append(name)
+    blocks = [pd.DataFrame({name: _as_series(table[name]) for name in groups.pop(None, ())})]
+    blocks += [pd.DataFrame(table[:, own].to_numpy(), columns=own) for own in groups.values()]
+    return pd.concat(blocks, axis=1)[table.columns]
 
 
 def _as_series(column: nw.Series) -> pd.Series:

@@ -219,11 +219,15 @@ def test_polars_and_arrow_become_pandas(convert):
         {
             "x": [1.5, np.nan],
             "kind": pd.Categorical(["01", None]),
+            "single": np.array([0.1, np.nan], np.float32),
+            "count": [1, 2**60],
             "name": ["a", None],
+            "y": [0.1, 2.0],
             "time": pd.date_range("2021-06-01", periods=2, tz="Europe/London", unit="us"),
         }
     )
-    pd.testing.assert_frame_equal(as_pandas(convert(table)), table)
+    for part in (table, table[["x", "y"]], table[["count"]], table[["x", "count"]][:0]):
+        pd.testing.assert_frame_equal(as_pandas(convert(part)), part)
 
 
 def test_targets_keep_their_format_and_order():
