@@ -131,7 +131,7 @@ def _sketch(data: ComponentData, y: Floats, units: tuple[Scaler, Scaler]) -> Flo
         return standard @ (weights.reshape(width, count) if width > 1 else np.eye(1, count))
 
     lazy = any(isinstance(source, Lazy) for source in data.sources)
-    step = BATCH if lazy else max(BATCH, 2**20 // np.size(units[0].center))
+    step = BATCH if lazy else max(BATCH, 2**17 // np.size(units[0].center))
     batches = (_cells(data[at : at + step]) for at in range(0, len(data), step))
     inputs = np.vstack([project(batch, units[0], PROJECTIONS) for batch in batches])
     return np.hstack([inputs, project(y, units[1], 1)], dtype=np.float32)

@@ -13,7 +13,6 @@ from sklearn.utils import check_array
 from composite.graph.inputs import ComponentData, Floats, Inputs, as_source, side_by_side
 from fnn.core.checks import listing, suggestion
 from fnn.core.columns import NumberFormat
-from fnn.core.linalg import moments
 from fnn.core.points import is_fdata, spread_rows
 from fnn.core.saved import saved
 from fnn.core.tables import group_labels
@@ -175,7 +174,7 @@ class InputRanges:
         fifths = np.ceil(5 * pd.DataFrame(x).rank(pct=True).to_numpy())
         parts = [fifths == k for k in range(1, 6)]
         with np.errstate(invalid="ignore", divide="ignore"):
-            along = _spread([moments(np.where(part, x, np.nan))[0] for part in parts])
+            along = _spread([np.where(part, x, 0).sum(0, float) / part.sum(0) for part in parts])
             rise = _spread([part.T @ y / (part.T @ seen.astype(float)) for part in parts])
             return cls(inputs, ends, np.nan_to_num(rise / along[:, None], posinf=0))
 

@@ -62,6 +62,28 @@ def test_parts_that_each_know_a_little_reach_the_true_probabilities(layout, tmp_
     np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
 
 
+class Doubled(LogLoss):
+    def loss(self, values, y):
+        return 2 * super().loss(values, y)
+
+
+@pytest.mark.parametrize("weights", ["shared", "per_output"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_newtons_method_and_gradients_find_the_same_weights(classes, weights):
+    _, y, truth = animals(classes=classes)
+    guesses = {"vague": truth**0.3, "biased": truth * [1, 3, 2][:classes]}
+    guesses["useless"] = np.random.default_rng(0).random(truth.shape)
+    X = {name: p / p.sum(1, keepdims=True) for name, p in guesses.items()}
+    parts = [Component(name, None, name, trained_on=[]) for name in X]
+    options = {"weights": weights, **QUICK}
+    newton, gradients = (
+        DBCNClassifier(parts, objective=loss, **options).fit(X, y, sample_weight=np.arange(600) % 3)
+        for loss in (LogLoss(), Doubled())
+    )
+    np.testing.assert_allclose(newton.held_out_, gradients.held_out_, atol=5e-3)
+    assert np.abs(newton.predict_proba(X) - truth).mean() < 0.04
+
+
 def test_it_works_with_no_arguments():
     assert excess(DBCNClassifier(cv=2, random_state=0).fit(*animals(300)[:2])) < 0.05
 

@@ -95,6 +95,33 @@ def test_weights_loosen_only_as_far_as_the_data_asks():
         assert model.steps_["trainable"].item() == count
 
 
+@pytest.mark.parametrize(("outputs", "k", "missing"), [(10, 2, 0), (15, 5, 0), (8, 3, 0.2)])
+def test_a_small_but_sure_gain_from_mixing_is_taken(outputs, k, missing):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(9000, 2)) @ rng.normal(size=(2, outputs))
+    y = truth + rng.normal(size=truth.shape)
+    X = Inputs(**{f"f{j}": truth + rng.normal(size=y.shape) * k**0.5 / 5 for j in range(k)})
+    design, new = np.hstack(list(X.arrays.values())), slice(6000, None)
+    known = np.where(rng.random(y.shape) < missing, np.nan, y)[:6000]
+    lines = [LinearRegression().fit(design[:6000][t == t], t[t == t]) for t in known.T]
+    reference = rmse(np.column_stack([line.predict(design[new]) for line in lines]), y[new])
+
+    def error(weights):
+        model = DBCN(columns(X.arrays), weights=weights, random_state=0).fit(X[:6000], known)
+        return rmse(model.predict(X[new]), y[new])
+
+    assert error("auto") < 1.001 * reference
+    assert 1.005 < error("per_output") / reference < 1.025
+
+
+@pytest.mark.parametrize(("outputs", "cv"), [(4, 5), (25, 10), (50, 5)])
+def test_mixing_cannot_read_noise_back_from_out_of_fold_outputs(outputs, cv):
+    X, y = np.split(np.random.default_rng(0).normal(size=(200, 10 + outputs)), [10], axis=1)
+    parts = [("ridge", Ridge(300)), ("mean", DummyRegressor())]
+    auto, shared = (DBCN(parts, weights=w, cv=cv, random_state=0) for w in ("auto", "shared"))
+    np.testing.assert_allclose(auto.fit(X, y).predict(X), shared.fit(X, y).predict(X))
+
+
 def test_duplicate_and_constant_components_do_no_harm():
     rng = np.random.default_rng(0)
     y = np.cumsum(rng.normal(size=400))

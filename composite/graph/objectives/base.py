@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,19 +14,25 @@ from torch import Tensor
 from composite.graph.descent import FitContext, Sampling
 from composite.graph.edges import REACH, Activation, Edge, ScaledActivation, dense, straight
 from composite.graph.inputs import Floats, Indices, column_scaler
+from composite.graph.objectives.newton import Derivatives, GainsProblem
 from fnn.core.devices import one_blas_thread
 from fnn.core.linalg import Scaler
 from fnn.training import Fold, split_again
 
 ROUNDING = 1e-9  # a relative gain below this is no gain
+CLEAR = (0.005, 1.0)  # what an activation or an open side must gain; see `EdgeTask.better`
 
 
 class Parent(NamedTuple):
-    """A parent's outputs, (n, width): ``fitted`` to learn from, ``held_out`` to be judged on."""
+    """A parent's outputs, (n, width): ``fitted`` to learn from, ``held_out`` to be judged on.
+
+    ``by_fold`` says that they come from a copy of a model for each fold.
+    """
 
     fitted: Floats
     held_out: Floats
     auxiliary: bool = False
+    by_fold: bool = False
 
 
 class Objective:
@@ -57,8 +64,16 @@ class Objective:
 
     def row_losses(self, values: Floats, y: Floats) -> Floats:
         """Each row's loss, (n,), summed over the cells where ``y`` is not NaN."""
-        cells = self.loss(_tensor(np.broadcast_to(values, y.shape)), _tensor(np.nan_to_num(y)))
-        return cells.numpy().sum(axis=1, where=~np.isnan(y))
+        target = _tensor(y)
+        cells = self.loss(_tensor(values).expand(y.shape), target.nan_to_num())
+        return cells.masked_fill(target.isnan(), 0.0).numpy().sum(axis=1)
+
+    def derivatives(self, y: Floats, weights: Floats) -> Callable[[Floats], Derivatives] | None:
+        """The weighted loss against ``y`` (outputs, n) as a function of values of that shape.
+
+        If it is given, gains are fitted by Newton's method, which takes fewer steps than L-BFGS.
+        """
+        return None
 
     def units(self, y: Floats, weights: Floats | None = None) -> Scaler:
         """The best outputs without any model, and the size of a typical step from them."""
@@ -76,6 +91,7 @@ class Objective:
         """A row's typical loss without any model. Optimisers work in this unit."""
         return float(self.row_losses(np.asarray(self.units(y).center), y).mean()) or 1.0
 
+    @one_blas_thread()
     def fit_edges(self, parents: Sequence[Parent], task: "EdgeTask", form: str) -> list[Edge]:
         """A linear edge for each of ``task.trains``: one per fold, and last one for all rows.
 
@@ -99,14 +115,17 @@ class Objective:
         if mixed := [j for j, p in enumerate(parents) if p.auxiliary or form == "full"]:
             kind = "full" if form == "full" else None
             steps += [(kind, mixed, penalty, (0.0, 0.0)) for penalty in (100.0, 1.0)]
+        fitted = [parent.fitted for parent in parents]
         for kind, matrices, penalty, hurdle in steps:
-            trial = [
-                _refit(edge, parents, kind or edge.form, matrices, penalty, task, rows)
-                for edge, rows in zip(edges, task.trains, strict=True)
-            ]
-            edges = trial if task.better(held_out(trial), held_out(edges), *hurdle) else edges
+            refit = partial(_refit, parents, kind or edges[-1].form, matrices, penalty, task)
+            last, guess = refit(edges[-1], task.rows)
+            if task.may_gain(last(fitted), edges[-1](fitted), hurdle[0]):
+                pairs = zip(edges[:-1], task.folds, strict=True)
+                trial = [*(refit(edge, fold.train, guess)[0] for edge, fold in pairs), last]
+                edges = trial if task.better(held_out(trial), held_out(edges), *hurdle) else edges
         return edges
 
+    @one_blas_thread()
     def fit_shapes(self, z: Floats, activation: Activation, task: "EdgeTask") -> list[Floats]:
         """For each of ``task.trains``, the ``ScaledActivation.shape`` from values ``z`` to y."""
         start, reach = straight(activation), np.abs((z - task.center) / task.scale).max() + 1
@@ -122,32 +141,40 @@ class Objective:
 
             return _minimize(predict, start, bounds, task, rows)
 
-        return [fit(rows) for rows in task.trains]
+        last = fit(task.rows)
+        curved = ScaledActivation(activation, task.center, task.scale, last)(z)
+        if not task.may_gain(curved, z, CLEAR[0]):
+            return [straight(activation) for _ in task.trains]
+        return [*(fit(fold.train) for fold in task.folds), last]
 
 
 def _refit(
-    edge: Edge,
     parents: Sequence[Parent],
     form: str,
     matrices: Sequence[int],
     penalty: float,
     task: "EdgeTask",
+    edge: Edge,
     rows: Indices,
-) -> Edge:
-    """``edge`` plus a penalised step: in its gains, or else in ``matrices`` for those parents."""
-    outputs = len(edge.bias)
+    guess: Floats | None = None,
+) -> tuple[Edge, Floats]:
+    """``edge`` plus a penalised step: in its gains, or else in ``matrices`` for those parents.
+
+    The step is returned too, as a ``guess`` from which Newton's method ends sooner on similar rows.
+    """
+    outputs, values = len(edge.bias), [_take(parent.fitted, rows) for parent in parents]
     free = matrices or [j for j, parent in enumerate(parents) if not parent.auxiliary]
     width = 1 if form == "shared" else outputs
     starts, units, centers, lowest = [], [], [], [np.full(outputs, -np.inf)]
     for j in free:
-        own, weight = column_scaler(parents[j].fitted[rows], task.weights[rows]), edge.weights[j]
+        own, weight = column_scaler(values[j], task.weights[rows]), edge.weights[j]
         start = dense(weight, np.size(own.center), outputs)
         starts.append(start if matrices else start.diagonal())
         units.append(task.scale * own.gain[:, None] if matrices else 1.0)
         centers.append(own.center)
         lowest.append(np.full(start.shape, -np.inf) if matrices else -starts[-1][:width])
-    inputs = [_tensor(parents[j].fitted[rows] - c) for j, c in zip(free, centers, strict=True)]
-    before = _tensor(edge([p.fitted[rows] for p in parents])).expand(len(rows), outputs)
+    inputs = [_tensor(values[j] - c) for j, c in zip(free, centers, strict=True)]
+    before = _tensor(edge(values)).expand(len(rows), outputs)
     count = task.sampling.n_samples(rows)
 
     def change(x: Tensor) -> Edge:
@@ -159,16 +186,30 @@ def _refit(
     def predict(x: Tensor) -> tuple[Tensor, Any]:
         return before + change(x)(inputs), penalty * x.square().sum() / count
 
-    bounds = [(low, None) for each in lowest for low in each.ravel()]
-    step: Any = change(_tensor(_minimize(predict, np.zeros(len(bounds)), bounds, task, rows)))
+    floor, (target, share) = np.concatenate(lowest, axis=None), _targets(task, rows)
+    found = np.zeros(len(floor))
+    if not matrices and (derivatives := task.objective.derivatives(target.T, share)):
+        biases = np.outer(task.scale, np.ones(len(rows)))
+        design = np.stack([biases, *(h.numpy().T for h in inputs)])
+        problem = GainsProblem(derivatives, before.numpy().T, design, width == 1, penalty / count)
+        found = problem.solve(found if guess is None else guess, floor)
+    else:
+        found = _minimize(predict, found, [(low, None) for low in floor], task, rows)
+    step: Any = change(_tensor(found))
     weights, bias = list(edge.weights), edge.bias + step.bias.numpy()
     for j, start, center, added in zip(free, starts, centers, step.weights, strict=True):
         bias = bias - (center @ added.numpy() if matrices else center * added.numpy())
         weights[j] = total if (total := start + added.numpy()).any() else None
-    return Edge(weights, bias, form)
+    return Edge(weights, bias, form), found
 
 
-@one_blas_thread()
+def _targets(task: "EdgeTask", rows: Indices) -> tuple[Floats, Floats]:
+    """The targets of ``rows``, and weights under which their loss without any model is 1."""
+    y, weight = _take(task.y, rows), task.weights[rows]
+    unit = task.baseline[rows] @ weight or 1.0
+    return task.objective.softened(y, task.sampling.n_samples(rows)), weight / unit
+
+
 def _minimize(
     predict: Callable[[Tensor], tuple[Tensor, Any]],
     start: Floats,
@@ -177,10 +218,8 @@ def _minimize(
     rows: Indices,
 ) -> Floats:
     """The x of least loss, where ``predict(x)`` gives the outputs of ``rows`` and a penalty."""
-    y, weight = task.y[rows], task.weights[rows]
-    unit = task.objective.row_losses(task.center, y) @ weight or 1.0
-    target = _tensor(task.objective.softened(y, task.sampling.n_samples(rows)))
-    share = _tensor(task.observed[rows] * weight[:, None] / unit)
+    y, weight = _targets(task, rows)
+    target, share = _tensor(y), _tensor(_take(task.observed, rows) * weight[:, None])
 
     def value(x: Floats) -> tuple[float, Floats]:
         with torch.inference_mode(False), torch.enable_grad():
@@ -192,9 +231,14 @@ def _minimize(
     return minimize(value, start, method="L-BFGS-B", jac=True, bounds=bounds, tol=1e-7).x
 
 
+def _take(values: NDArray, rows: Indices) -> NDArray:
+    """Some rows, stored column by column: arithmetic along a row of a few outputs is slow."""
+    return values.T.take(rows, 1).T
+
+
 def _tensor(values: Any) -> Tensor:
     with torch.inference_mode(False):
-        return torch.from_numpy(np.array(values, np.float64))
+        return torch.from_numpy(np.array(values, np.float64, order="F"))
 
 
 def labeled(y: Floats) -> NDArray[np.bool_]:
@@ -251,6 +295,11 @@ class EdgeTask:
             cut = split_again(rows, seed=context.seed, groups=sampling.of_rows(rows).groups)
         return cls(context.objective, y, cut, origins or [0] * len(cut), sampling, in_sample)
 
+    @cached_property
+    def baseline(self) -> Floats:
+        """Each row's loss without any model."""
+        return self.objective.row_losses(self.center, self.y)
+
     def losses(self, values: Floats) -> Floats:
         """Each fold's summed loss on its held-out rows, (folds,)."""
         per_row = self.objective.row_losses(values, self.y) * self.weights
@@ -277,6 +326,12 @@ class EdgeTask:
             needed = max(needed, margin * old.sum(), sure * error)
         return bool(gains.sum() > needed)
 
+    def may_gain(self, new: Floats, old: Floats, margin: float) -> bool:
+        """Whether a fit on all rows gains that share on them. If not, the folds need no fit."""
+        if self.in_sample or not margin:
+            return True
+        return bool(self.losses(new).sum() < (1 - margin) * self.losses(old).sum())
+
     def gather(self, predict: Callable[[int, Indices], Floats], rest: Floats) -> Floats:
         """Held-out values, from ``predict(k, rows)`` for each fold k; elsewhere ``rest``."""
         total = np.empty_like(self.y) if self.disjoint else np.zeros_like(self.y)
@@ -288,7 +343,7 @@ class EdgeTask:
 
     def held_out(self, edges: Sequence[Edge], parents: Sequence[Floats], rest: Floats) -> Floats:
         """Each row through the edge of the fold that holds it out; elsewhere ``rest``."""
-        return self.gather(lambda k, rows: edges[k]([h[rows] for h in parents]), rest)
+        return self.gather(lambda k, rows: edges[k]([h.take(rows, 0) for h in parents]), rest)
 
     def on_tests(self, moment: Callable[[Indices], Floats]) -> Floats:
         """``moment(rows)`` on each fold's held-out rows."""

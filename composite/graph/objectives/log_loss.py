@@ -1,5 +1,6 @@
 """The log loss, which classifiers minimise."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from composite.graph.inputs import Floats
 from composite.graph.objectives.base import Objective
+from composite.graph.objectives.newton import Derivatives
 from fnn.core.linalg import Scaler, moments
 from fnn.core.saved import saved
 
@@ -19,7 +21,24 @@ class LogLoss(Objective):
     metric = "log_loss"
 
     def loss(self, values: Tensor, y: Tensor) -> Tensor:
-        return -y.shape[1] * y * values.log_softmax(dim=1)  # so that a row's cells average to it
+        logs = values.T.log_softmax(dim=0).T  # several times as fast as along a few columns
+        return -y.shape[1] * y * logs  # so that a row's cells average to it
+
+    def derivatives(self, y: Floats, weights: Floats) -> Callable[[Floats], Derivatives] | None:
+        if type(self).loss is not LogLoss.loss:  # a subclass with a loss of its own
+            return None
+        target = len(y) * y * weights
+        weights = target.sum(axis=0)
+        roots = np.sqrt(weights)
+
+        def at(values: Floats) -> Derivatives:
+            values = values - values.max(axis=0)
+            chances = np.exp(values)
+            chances /= (total := chances.sum(axis=0))
+            loss, expected = np.log(total) @ weights - np.vdot(target, values), chances * weights
+            return Derivatives(loss, expected - target, expected, chances * roots)
+
+        return at
 
     def units(self, y: Floats, weights: Floats | None = None) -> Scaler:
         prior = np.log(moments(y, weights)[0].clip(1e-6))

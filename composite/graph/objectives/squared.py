@@ -141,10 +141,10 @@ def _moments(parents: Sequence[Floats], task: EdgeTask, rows: Indices) -> Floats
         some = rows[start : start + step]
         block = np.empty((outputs, q, len(some)))
         for j, values in enumerate([*parents, task.y], start=1):
-            np.subtract(values[some].T, task.center[:, None], out=block[:, j])
+            np.subtract(values.take(some, 0).T, task.center[:, None], out=block[:, j])
         block[:, 0] = 1.0
-        output, row = np.nonzero(np.isnan(block[:, -1]))
-        block[output, :, row] = 0.0
+        if (missing := np.isnan(block[:, -1])).any():
+            block.transpose(0, 2, 1)[missing] = 0.0
         if task.sampling.weights is not None:
             block *= np.sqrt(task.weights[some])
         gram += block @ block.transpose(0, 2, 1)

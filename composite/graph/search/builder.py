@@ -10,15 +10,15 @@ import numpy as np
 from composite.graph.edges import Activation, Edge, ScaledActivation, label, straight
 from composite.graph.fitted import FittedComponent, FittedNode, Parts, beneath
 from composite.graph.inputs import Inputs, column_scaler
-from composite.graph.objectives.base import EdgeTask, Parent
+from composite.graph.objectives.base import CLEAR, EdgeTask
 from composite.graph.out_of_fold import FoldModels
 from composite.graph.search.gradient import train_fold
 from composite.graph.search.subgraph import CompositeSettings, Subgraph
 from fnn.training import stopping_split
 
 # Gains that a change must show, as a share of the held-out loss and in standard errors.
-CLEAR = (0.005, 1.0)  # an activation, or opening a side
 REFIT = (0.02, 0.0)  # fitting all weights at once
+MIXED_REFIT = (0.0, 2.0)  # the same with full mixing, which has cleared a hurdle of its own
 MANY = 3.0  # the sum of a node's weights from which its parents' offsets by fold matter
 
 
@@ -119,7 +119,7 @@ class NodeBuilder:
         self, name: str, sides: Sequence[Subgraph], form: str | None, edges: Sequence[Edge] = ()
     ) -> Subgraph:
         ready = [j for j, side in enumerate(sides) if side.state != "joint"]
-        parents = [Parent(sides[j].fitted, sides[j].values, sides[j].auxiliary) for j in ready]
+        parents = [sides[j].as_parent() for j in ready]
         form = form or self.settings.weights
         edges = list(edges) or self.task.objective.fit_edges(parents, self.task, form)
         fitted = np.broadcast_to(edges[-1]([p.fitted for p in parents]), self.task.y.shape)
@@ -205,12 +205,13 @@ class NodeBuilder:
                 weights = [by_name.get(parent, ones) for parent in node.parents]
                 edges.append(Edge(weights, edge.bias * (name == start.root), edge.form))
             assert isinstance(node, FittedNode)
-            count = node.n_weights - 2 * (node.activation != "L")
+            own = [parts[parent] for parent in node.parents]
+            count = edges[-1].count([p.width for p in own], [p.role == "auxiliary" for p in own])
             parts[name] = replace(node, edges=edges, n_weights=count)
             if start.root in flat.memory and name != start.root:  # `widen` builds on these
-                own = [values[parent] for parent in node.parents]
-                rest = np.broadcast_to(edges[-1](own), self.task.y.shape)
-                values[name] = flat.memory[name] = self.task.held_out(edges, own, rest)
+                inputs = [values[parent] for parent in node.parents]
+                rest = np.broadcast_to(edges[-1](inputs), self.task.y.shape)
+                values[name] = flat.memory[name] = self.task.held_out(edges, inputs, rest)
         return replace(flat, parts=parts, steps=start.steps)
 
     def refit(
@@ -228,12 +229,14 @@ class NodeBuilder:
         nodes = [name for name in top.parts if name not in inside]
         if len(nodes) < 2 or any(feed.losses is None for feed in feeds):
             return None
-        form = "per_output" if self.settings.weights == "full" else None  # full might not fit
+        form = "auto" if self.settings.weights == "full" else None  # full might not fit
         linear = self._flattened(top, nodes, feeds, form)
+        assert isinstance(linear.part, FittedNode)
+        hurdle = MIXED_REFIT if linear.part.edges[-1].form == "full" else REFIT
         best, *others = (self.activate(linear, activation) for activation in activations)
         for node in others:
             best = node if self.task.better(node.scores, best.scores) else best
-        if not self.task.better(best.scores, rival.scores, *REFIT):
+        if not self.task.better(best.scores, rival.scores, *hurdle):
             return None
         return self._supersede(self.record(best, "all weights at once", nodes))
 

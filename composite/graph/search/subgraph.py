@@ -11,7 +11,7 @@ from composite.graph.descent import FitContext, Sampling
 from composite.graph.edges import FORMS
 from composite.graph.fitted import FittedComponent, FittedNode, Parts
 from composite.graph.inputs import Floats, column_scaler
-from composite.graph.objectives.base import EdgeTask, Objective
+from composite.graph.objectives.base import EdgeTask, Objective, Parent
 from fnn.core.checks import check_choice, check_integer, check_number
 from fnn.training import Runner, resolve_device
 
@@ -111,6 +111,12 @@ class Subgraph:
             name: replace(p, edges=p.edges[-1:]) if isinstance(p, FittedNode) and not p.tuned else p
             for name, p in self.parts.items()
         }
+
+    def as_parent(self) -> Parent:
+        """What an edge needs to know of it."""
+        leaves = (part for part in self.parts.values() if isinstance(part, FittedComponent))
+        by_fold = any(leaf.paired or leaf.name in self.memory for leaf in leaves)
+        return Parent(self.fitted, self.values, self.auxiliary, by_fold)
 
     @classmethod
     def of(
