@@ -2,7 +2,7 @@
 
 from composite.forecast import migrations  # noqa: F401
 from composite.forecast.backtest import Backtest
-from composite.forecast.components.autoregression import Autoregression
+from composite.forecast.components.autoregression import Autoregression, NeuralAutoregression
 from composite.forecast.components.base import (
     JointComponent,
     ReadyComponent,
@@ -32,6 +32,7 @@ __all__ = [
     "GridConvLSTM",
     "JointComponent",
     "Layout",
+    "NeuralAutoregression",
     "Nowcast",
     "PaperAuxiliary",
     "PaperNetwork",

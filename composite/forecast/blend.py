@@ -99,13 +99,14 @@ class Blend:
         """The point forecasts that go with those ``quantiles``."""
         return {name: expectation(own, self.levels) for name, own in quantiles.items()}
 
-    def __call__(self, base: Predictive, quantiles: dict[str, Floats]) -> "Blended":
-        """The composite's distribution ``base``, averaged with the components' ``quantiles``."""
+    def __call__(
+        self, base: Predictive, means: dict[str, Floats], quantiles: dict[str, Floats]
+    ) -> "Blended":
+        """The composite's distribution ``base``, averaged with the components' forecasts."""
         rest, floor = 1 - self.shares.sum(axis=1)[:, None], np.multiply(base.floor, base.gain)
         mean, table = rest * base.mean, rest[..., None] * base.quantile(self.levels)
         for share, name in zip(self.shares.T[..., None], self.components, strict=True):
-            own = expectation(quantiles[name], self.levels)
-            mean += share * (np.maximum(own, floor) + base.offset)
+            mean += share * (np.maximum(means[name], floor) + base.offset)
             table += share[..., None] * (
                 np.maximum(quantiles[name], floor[..., None]) + base.offset
             )

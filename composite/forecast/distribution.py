@@ -182,6 +182,13 @@ class Predictive:
         parts = [own.probability_above(f, limit, *rest) for own, f, *rest in self._each()]
         return np.where(limit < self.floor, 1.0, np.stack(parts, axis=1))
 
+    def at_horizon(self, index: int) -> "Predictive":
+        """Those of one horizon, which keeps its axis."""
+        one, spread = slice(index, index + 1), np.broadcast_to(self.spread, self.forecast.shape)
+        context = None if self.context is None else self.context[:, one]
+        own = replace(self, errors=self.errors[one], forecast=self.forecast[:, one])
+        return replace(own, context=context, spread=spread[:, one])
+
     def _each(self) -> Iterator[tuple]:
         """Each horizon's errors, forecasts, context and spread."""
         spread = np.broadcast_to(self.spread, self.forecast.shape)

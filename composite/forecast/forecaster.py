@@ -231,7 +231,7 @@ class Forecaster(Saveable, NestedParameters):
         options["known_ahead"] = [*names_of(self.known_ahead), *forecast_columns(self.components)]
         reader, data = Reader.learn(readings, self.target, reach=lengths[-1], **options)
         layout, horizons = data.layout, reader.steps(lengths)
-        members = resolve_components(self.components, layout, horizons[0])
+        members = resolve_components(self.components, data, horizons[0])
         trials = on_trial(self.components)
         self.model_ = fit_model(
             readings, reader, data, horizons, members, trials, composition, self.cv, runner

@@ -46,8 +46,8 @@ for held in (Task, Grid, JointComponent, Backtest):  # by users' own objects
     renamed(f"composite.{held.__name__}", held)
 renamed("composite.PaperAuxiliary", PaperAuxiliary)
 renamed("composite.PaperForecast", PaperForecast)
-renamed("composite.Block", FilterBank)
 renamed("composite.Runs", RunShape)
+upgrade("composite.Block")(lambda old: FilterBank(**old))
 upgrade("composite.Clock")(lambda old: Clock(**old))
 for part in ("Wind", "Errors", "Copies"):  # the objects that hold these upgrade them
     upgrade(f"composite.{part}")(dict)
@@ -130,6 +130,7 @@ def _component(cls: type, old: State) -> Any:
     new = dict(old)
     if issubclass(cls, Autoregression) and "weights_" in old:
         new |= {"lookback_": (168, 14), "spread_power_": 0.7, "lasting_": 0.2}
+        new["weights_"] = old["weights_"][None]
     if issubclass(cls, SequenceComponent) and "copies_" in old:
         new["networks_"] = new.pop("copies_")[0]
     if issubclass(cls, TabularComponent) and "response_" in old:

@@ -166,6 +166,11 @@ class ForecastModel:
         return [name for name in self.members if any(name in c.used_ for c in self.compositions)]
 
     @property
+    def lookback(self) -> int:
+        """How many steps before an origin can reach a component, through the filling of gaps."""
+        return int(self.window + self.reader.layout.carry.max() + self.reader.layout.outage)
+
+    @property
     def frozen(self) -> list["ForecastModel"]:
         """The models of the frozen Forecasters among the components."""
         return [m.model for m in self.members.values() if isinstance(m, FrozenForecaster)]
@@ -191,8 +196,7 @@ class ForecastModel:
         self, readings: Any, rows: KeyedTable, slots: Ticks, held_out: bool, warn: bool = False
     ) -> Origins:
         """The origins at ``slots``, with the stretch of ``rows`` that they can depend on."""
-        layout = self.reader.layout
-        first = int(slots[0] - self.window - layout.carry.max() - layout.outage)
+        first = int(slots[0]) - self.lookback
         readers = self.drift, self.volatility, self.blend
         if memory := max(own.memory if own else 0 for own in readers):
             first = min(first, max(int(slots[0]) - memory, self.reader.span(rows)[0]))
@@ -206,7 +210,9 @@ class ForecastModel:
         folds = np.searchsorted(self.blocks, slots, side="right").clip(1) - 1
         unseen = (slots >= self.blocks[-1]) | (slots < self.blocks[0] - self.window)
         folds[unseen | (not origins.held_out)] = -1
-        outputs = {}
+        # Components read far less of the past than the corrections do.
+        first, outputs = max(origins.rows[0] - self.lookback, 0), {}
+        data = origins.data.between(first, origins.rows[-1] + self.horizons[-1])
         for name in names:
             member = self.members[name]
             if isinstance(member, FrozenForecaster):
@@ -214,8 +220,8 @@ class ForecastModel:
                 continue
             outputs[name] = np.empty((len(slots), *axes), np.float32)
             for fold in np.unique(folds).tolist():
-                rows = origins.rows[folds == fold]
-                run = methodcaller("predict", origins.data, rows)
+                rows = origins.rows[folds == fold] - first
+                run = methodcaller("predict", data, rows)
                 values = member.predict(run, None if fold < 0 else fold)
                 outputs[name][folds == fold] = check_forecasts(name, values, (len(rows), *axes))
         return outputs
@@ -272,7 +278,7 @@ class ForecastModel:
             return self.distribution(origins, outputs), outputs
         quantiles = self.blend.quantiles(origins.data, origins.rows)
         outputs |= self.blend.means(quantiles)
-        return self.blend(self.distribution(origins, outputs), quantiles), outputs
+        return self.blend(self.distribution(origins, outputs), outputs, quantiles), outputs
 
     def table(
         self,

@@ -71,11 +71,14 @@ class Interpolator:
             return np.nanmean((held_out.mean @ nearness(distances, power).T - observed) ** 2)
 
         own = cls(min(POWERS, key=error), gaps)
-        others = own._moved(held_out, distances)
-        assert others.context is not None
-        arrays = others.forecast, (observed - others.offset) / others.gain, others.context
-        errors = map(ErrorDistribution.learn, *(array.swapaxes(0, 1) for array in arrays))
-        return replace(own, errors=tuple(errors))
+
+        def errors(index: int) -> ErrorDistribution:
+            others = own._moved(held_out.at_horizon(index), distances)
+            assert others.context is not None
+            values = (observed[:, index] - others.offset) / others.gain
+            return ErrorDistribution.learn(others.forecast[:, 0], values, others.context[:, 0])
+
+        return replace(own, errors=tuple(map(errors, range(observed.shape[1]))))
 
     def predict(self, stations: Predictive, places: Places) -> Predictive:
         """What would be observed at ``places``."""

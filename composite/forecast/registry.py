@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, clone, is_regressor
 from sklearn.frozen import FrozenEstimator
 
 from composite.forecast.backtest import is_reserved
-from composite.forecast.components.autoregression import Autoregression
+from composite.forecast.components.autoregression import Autoregression, NeuralAutoregression
 from composite.forecast.components.base import JointComponent, ReadyComponent, ZeroShotComponent
 from composite.forecast.components.baselines import Climatology, Persistence
 from composite.forecast.components.column import Column
@@ -20,8 +20,9 @@ from composite.forecast.components.pretrained import Pretrained
 from composite.forecast.components.tabular import Regressor, Ridge
 from composite.forecast.components.trees import Trees
 from composite.forecast.features.regions import WIDEST_KM
+from composite.forecast.features.seasons import covers_year
 from composite.forecast.model import ForecastModel, FrozenForecaster
-from composite.forecast.station_array import HOUR, Layout
+from composite.forecast.station_array import HOUR, Layout, StationArray
 from composite.graph import BBCN, DBCN, Exhaustive, Flat
 from composite.graph.objectives.squared import SquaredError
 from fnn.core.checks import check_choice, listing
@@ -29,6 +30,7 @@ from fnn.core.checks import check_choice, listing
 COMPONENTS: dict[str, type[ReadyComponent]] = {
     "functional": FunctionalNetwork,
     "autoregression": Autoregression,
+    "neural_ar": NeuralAutoregression,
     "trees": Trees,
     "convlstm": GridConvLSTM,
     "nowcast": Nowcast,
@@ -40,6 +42,7 @@ COMPONENTS: dict[str, type[ReadyComponent]] = {
 DEFAULTS = (
     "functional",
     "autoregression",
+    "neural_ar",
     "trees",
     "nowcast",
     "convlstm",
@@ -59,19 +62,20 @@ def default_components() -> dict[str, ReadyComponent]:
     --------
     >>> components = default_components()
     >>> del components["convlstm"]
-    >>> list(components)
-    ['functional', 'autoregression', 'trees', 'nowcast', 'ridge', 'climatology', 'persistence']
+    >>> print(*components)
+    functional autoregression neural_ar trees nowcast ridge climatology persistence
     """
     return {name: COMPONENTS[name]() for name in DEFAULTS}
 
 
-def resolve_components(components: Any, layout: Layout, shortest: int) -> dict[str, Member]:
+def resolve_components(components: Any, data: StationArray, shortest: int) -> dict[str, Member]:
     """The ``components`` option as unfitted copies and frozen forecasters, by name."""
+    layout, reported = data.layout, np.flatnonzero(np.isfinite(data.target).any(axis=1))
     soon = shortest * layout.step <= REACH_HOURS * HOUR
     spots = layout.coordinates if len(layout.stations) > 1 else None
     # Air crosses a city in hours, so only a wider map can show what comes later.
     mapped = spots is not None and (soon or bool(np.ptp(spots, axis=0).max() > WIDEST_KM))
-    pairs = _with_defaults(components, mapped, soon)
+    pairs = _with_defaults(components, mapped, soon, covers_year(data.calendar(reported)))
     names = [name for name, _ in pairs]
     taken = {*DBCN().get_params(deep=False), *filter(is_reserved, names)}
     if bad := [n for n in names if not isinstance(n, str) or names.count(n) > 1 or n in taken]:
@@ -115,17 +119,21 @@ def with_option(components: Any, key: str, value: Any) -> list | dict:
     return dict(pairs) if isinstance(components, Mapping) else pairs
 
 
-def _with_defaults(components: Any, mapped: bool, soon: bool = True) -> list[tuple]:
+def _with_defaults(
+    components: Any, mapped: bool, soon: bool = True, long: bool = True
+) -> list[tuple]:
     """Each name and component, with ``"default"`` written out.
 
-    The default set has a ConvLSTM if the stations are ``mapped``, and a nowcast if some horizon is
-    ``soon``. A component that has the name of one in the set takes its place.
+    The default set has a ConvLSTM if the stations are ``mapped``, a nowcast if some horizon is
+    ``soon``, and a neural autoregression if the record is ``long``. A component that has the name
+    of one in the set takes its place.
     """
     pairs = _pairs(components)
     given = [(n, item) for n, item in pairs if not (isinstance(item, str) and item == "default")]
     if len(given) == len(pairs):
         return pairs
-    names = [name for name in DEFAULTS if {"convlstm": mapped, "nowcast": soon}.get(name, True)]
+    wanted = {"convlstm": mapped, "nowcast": soon, "neural_ar": long}
+    names = [name for name in DEFAULTS if wanted.get(name, True)]
     own = dict(given)
     return [(n, own.get(n, n)) for n in names] + [pair for pair in given if pair[0] not in names]
 

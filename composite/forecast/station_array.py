@@ -142,10 +142,11 @@ class Runs:
     leads: Indices
     values: Floats
 
-    def until(self, n_times: int) -> "Runs":
-        """Those for the first ``n_times`` rows."""
-        kept = self.rows < n_times
-        return Runs(self.rows[kept], self.stations[kept], self.leads[kept], self.values[kept])
+    def between(self, first: int, last: int) -> "Runs":
+        """Those for the rows from ``first`` to ``last``, which are then counted from ``first``."""
+        kept = (self.rows >= first) & (self.rows <= last)
+        rows = self.rows[kept] - first
+        return Runs(rows, self.stations[kept], self.leads[kept], self.values[kept])
 
     def latest(self, lead: int, n_times: int, n_stations: int) -> Floats:
         """The last forecasts issued ``lead`` steps ahead or more: (times, stations, variables)."""
@@ -242,6 +243,12 @@ class StationArray:
         layout, values = self.layout, self.values.copy()
         values[:, : layout.n_targets, : 1 + bool(layout.daily)] /= np.c_[layout.gains]
         return replace(self, layout=replace(layout, gains=1.0), values=values, reported=None)
+
+    def between(self, first: int, last: int) -> "StationArray":
+        """The rows from ``first`` to ``last``."""
+        names = "times", "values", "screened", "reported", "stuck"
+        parts = {n: own[first : last + 1] for n in names if (own := getattr(self, n)) is not None}
+        return replace(self, **parts, runs=self.runs and self.runs.between(first, last))
 
     def ahead(self, horizon: int) -> "StationArray":
         """The target and the variables known ahead, each row as known ``horizon`` steps before.

@@ -13,7 +13,9 @@ from composite.forecast import (
     Autoregression,
     Climatology,
     FunctionalNetwork,
+    NeuralAutoregression,
     Persistence,
+    Ridge,
     StationArray,
     Task,
     Trees,
@@ -83,10 +85,54 @@ def test_ridge_equals_scikit_learns(monkeypatch):
     )
 
 
-def test_autoregression_finds_the_best_linear_forecast():
+def test_each_horizon_gets_the_penalty_that_it_would_get_alone():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(200, 20))
+    y = X[:, :1] + random.normal(size=(200, 4)) * [0.1, 5, 1, 0.01]
+    alone = [tabular.tuned_ridge(X, own[:, None])[0] for own in y.T]
+    np.testing.assert_allclose(tabular.tuned_ridge(X, y)[0], np.hstack(alone))
+
+
+@pytest.mark.parametrize("component", [Autoregression(), NeuralAutoregression()], ids=repr)
+@pytest.mark.parametrize("horizon", [4, 12, 15])
+def test_autoregression_finds_the_best_linear_forecast(component, horizon):
     y = wander(0.95, 0)
-    gap = forecasts(Autoregression(), array(y), 12) - 0.95**12 * y[TEST]
+    gap = forecasts(component, array(y), horizon) - 0.95**horizon * y[TEST]
     assert np.sqrt(np.mean(gap**2)) < 0.2 * y.std()
+
+
+def gap_from_the_truth(component, step, horizon):
+    """Over three years of 6-hour steps, with y' = step(y, x, hour) + noise, and x white noise.
+
+    It is the squared distance of the forecasts from the true mean, over that mean's variance.
+    """
+    times = pd.date_range("2020", periods=4400, freq="6h")
+    (x, noise), y = np.random.default_rng(0).normal(size=(2, len(times))), np.zeros(len(times))
+    for row, hour in enumerate(times.hour[:-1]):
+        y[row + 1] = step(y[row], x[row], hour) + noise[row] / 2
+    data = StationArray.from_values(np.column_stack([y, x])[:, None], times)
+    fold = Fold(np.arange(30, 4000), np.arange(4010, 4390))
+    truth, hours = y[fold.test], times.hour.to_numpy()[fold.test]
+    for ahead in range(horizon):
+        truth = step(truth, x[fold.test] * (ahead == 0), hours + 6 * ahead)
+    component.fit(data, Task((horizon,), (fold,), 0, "cpu"))
+    return np.mean((component.predict(data, fold.test).ravel() - truth) ** 2) / truth.var()
+
+
+@pytest.mark.parametrize("component", [Autoregression(), NeuralAutoregression(), Ridge()], ids=repr)
+def test_a_coefficient_may_follow_the_hour_of_the_day(component):
+    def step(y, x, hour):
+        return 0.6 * y + x * np.sin(hour * np.pi / 12)
+
+    assert gap_from_the_truth(component, step, 2) < 0.15  # fixed coefficients miss half of it
+
+
+def test_the_neural_autoregression_learns_a_product():
+    def step(y, x, hour):
+        return y * (0.5 + 0.5 * np.tanh(x))
+
+    linear = gap_from_the_truth(Autoregression(), step, 2)
+    assert gap_from_the_truth(NeuralAutoregression(), step, 2) < 0.7 * linear
 
 
 @pytest.mark.parametrize("component", [Autoregression(), Trees(), FunctionalNetwork()], ids=repr)

@@ -292,7 +292,7 @@ def test_an_auxiliary_network_trains_with_its_node():
 
 def test_the_default_components_beat_persistence_in_any_number_of_threads():
     fitted = Forecaster("PM2.5", 12, STATIONS, cv=2, random_state=0).fit(TRAINING)
-    assert {*fitted.components_, *fitted.trials_} == set(default_components())
+    assert {*fitted.components_, *fitted.trials_} == set(default_components()) - {"neural_ar"}
     assert fitted.backtest(READINGS).scores.loc[(12, "forecast"), "skill"] > 0
     expected = fitted.predict(READINGS, components=True)
     with ThreadPoolExecutor(4) as pool:

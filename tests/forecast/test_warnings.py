@@ -1,5 +1,8 @@
 """The predictive distribution, and how forecasts keep up with drift, episodes and stations."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -116,6 +119,16 @@ def test_forecasts_and_intervals_follow_an_episode(model):
         soon = model.predict(READINGS.assign(pm=smoke)).query("horizon == 1")
         np.testing.assert_allclose(soon.forecast, level, rtol=0.15)
         assert ((soon.lower < 0.9 * level) & (soon.upper > 1.1 * level)).all()
+
+
+def test_a_peak_that_will_have_passed_is_left_to_the_composite(model):
+    last = READINGS.time > READINGS.time.max() - 2 * HOUR
+    peak = READINGS.assign(pm=READINGS.pm.mask(last, 180 + READINGS.index % 7))
+    plain = copy.copy(model)
+    plain.model_ = replace(model.model_, extrapolation=None)
+    soon, later = (model.predict(peak).forecast / plain.predict(peak).forecast)[[0, 5]]
+    assert abs(soon - 1) > 0.01
+    assert later == 1
 
 
 def test_a_silent_station_gets_an_interval_that_holds(model):
@@ -307,8 +320,14 @@ def test_a_component_on_trial_gets_its_other_folds_only_if_it_helps(monkeypatch,
 @pytest.mark.parametrize(("horizon", "apart", "tried"), [(6, 0.1, 1), (24, 0.1, 0), (24, 2, 1)])
 def test_the_convlstm_is_tried_where_a_map_can_show_what_comes(horizon, apart, tried):
     stations = pd.DataFrame({"station": [*"ABC"], "lon": [0, 0, apart], "lat": [50, 50.1, 50]})
-    layout = Reader.learn(READINGS[:900], "pm", stations=stations)[0].layout
-    assert ("convlstm" in registry.resolve_components(None, layout, horizon)) == tried
+    data = Reader.learn(READINGS[:900], "pm", stations=stations)[1]
+    assert ("convlstm" in registry.resolve_components(None, data, horizon)) == tried
+
+
+@pytest.mark.parametrize(("days", "wanted"), [(200, False), (280, True)])
+def test_the_neural_autoregression_needs_nine_months(days, wanted):
+    data = Reader.learn(city(days, DAY), "pm")[1]
+    assert ("neural_ar" in registry.resolve_components(None, data, 1)) == wanted
 
 
 def test_a_spare_row_of_the_station_table_is_named():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from composite.forecast.components.baselines import latest
 from composite.forecast.features import filters
@@ -12,7 +12,6 @@ from composite.forecast.features.seasons import solve_ridge
 from composite.forecast.station_array import Floats, Indices, Numbers, StationArray, carry_forward
 from fnn.core.saved import saved
 
-MOST_COST = 0.03  # of the held-out squared error, in the rows that a hand-over touches
 FAR_BETTER = 4  # times, in squared error
 
 
@@ -48,7 +47,7 @@ class Extrapolation:
     ) -> "Extrapolation":
         """From the composite's held-out ``forecast``, (origins, horizons, stations).
 
-        The hand-over begins at the 99th percentile, or later where the composite is better there.
+        The hand-over begins at the 99.9th percentile, and ends as far again from the median.
         """
         layout, observed = data.layout, data.future(origins, horizons)
         window = min(window, max(layout.steps(168), 7))
@@ -56,46 +55,47 @@ class Extrapolation:
         low, middle, high, top = np.nanquantile(observed, [0.001, 0.5, 0.99, 0.999]).astype(float)
         least = max(0.1 * (top - low), 1e-6 * abs(middle), 1e-30)
         down, up = max(middle - low, least), max(top - middle, least)
-        early, errors = min(high, top - 0.1 * up), np.nan_to_num((forecast - observed) ** 2)
 
-        def between(start: ArrayLike, end: ArrayLike) -> "Extrapolation":
-            lows = np.full(len(horizons), low)
-            edges = np.broadcast_arrays(lows - down / 2, lows - down / 10, start, end)
-            return cls(own, shared, np.column_stack(edges))
-
-        def cost(start: float, end: float) -> Numbers:
-            """The squared error over the composite's, in the rows that this hand-over touches."""
-            trial = between(start, end)(data, origins, forecast)
-            before, after = ((e * (trial != forecast)) for e in (errors, (trial - observed) ** 2))
-            return np.nansum(after, (0, 2)) / np.maximum(before.sum((0, 2)), 1e-12 * up**2)
-
-        first, second = cost(early, top), cost(top, top + up / 4)
         # A composite that is far better at the top, as with another model's forecast, goes further.
-        far = up * np.maximum(first / FAR_BETTER, 1)
-        bearable = [first <= 1 + MOST_COST, (second <= 1 + MOST_COST) & (far == up)]
-        return between(
-            np.select(bearable, [early, top], top + far / 4),
-            np.select(bearable, [top, top + up / 4], top + 3 * far / 4),
-        )
+        peaks, far = _filled(data)[0][origins] >= high, np.full(len(horizons), up)
+        if (rows := peaks.any(axis=1)).any():
+            rivals = np.array([_linear(own, shared, data, origins[rows]), forecast[rows]])
+            errors = np.nansum((rivals - observed[rows]) ** 2 * peaks[rows, None], (1, 3))
+            far *= np.maximum(errors[0] / np.maximum(errors[1], 1e-12 * up**2) / FAR_BETTER, 1)
+        edges = low - down / 2, low - down / 10, top + (far - up) / 2, top + far
+        return cls(own, shared, np.column_stack(np.broadcast_arrays(*edges)))
 
     def __call__(self, data: StationArray, origins: Indices, forecast: Numbers) -> Numbers:
-        """``forecast`` (origins, horizons, stations), handed over as far as the level demands."""
-        series, median = _filled(data)
-        shares = [
-            np.maximum(*(np.interp(s[origins], edges, [1, 0, 0, 1]) for s in (series, median)))
-            for edges in self.edges
-        ]
-        share, forecast = np.stack(shares, axis=1), forecast.copy()
+        """``forecast`` (origins, horizons, stations), handed over as far as the level demands.
+
+        Both the latest reading and the linear forecast must lie at the edge. A peak that will have
+        passed by then is left to the composite, which knows better how peaks end.
+        """
+        share = np.maximum(*(self._share(own[origins, None]) for own in _filled(data)))
+        forecast = forecast.copy()
         if (rows := share.any(axis=(1, 2))).any():
-            linear = filters.apply_all(self.own, series, origins[rows])
-            linear += filters.apply_all(self.shared, median, origins[rows])
-            forecast[rows] += share[rows] * (linear.swapaxes(1, 2) - forecast[rows])
+            linear = _linear(self.own, self.shared, data, origins[rows])
+            share = np.minimum(share[rows], self._share(linear))
+            forecast[rows] += share * (linear - forecast[rows])
         return forecast
+
+    def _share(self, levels: Floats) -> Numbers:
+        """The linear forecast's, at ``levels`` (origins, horizons or 1, stations)."""
+        lowest, low, high, highest = self.edges.T[..., None]
+        below, above = (low - levels) / (low - lowest), (levels - high) / (highest - high)
+        return np.maximum(below, above).clip(0, 1)
 
     def apart(self, output: Floats) -> NDArray[np.bool_]:
         """Where a component's ``output`` is further from its median than training's whole range."""
         gaps = np.abs(output - np.median(output, axis=2, keepdims=True))
         return gaps > np.ptp(self.edges, axis=1, keepdims=True)
+
+
+def _linear(own: Filter, shared: Filter, data: StationArray, origins: Indices) -> Floats:
+    """The forecast that these filters make, (origins, horizons, stations)."""
+    series, median = _filled(data)
+    values = filters.apply_all(own, series, origins) + filters.apply_all(shared, median, origins)
+    return values.swapaxes(1, 2)
 
 
 def _filled(data: StationArray) -> tuple[Floats, Floats]:

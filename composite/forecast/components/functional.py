@@ -201,10 +201,10 @@ class FunctionalNetwork(TabularComponent):
         x = to_tensor(features.table(data)(origins, stations)).requires_grad_()
         window = max(len(block.filters) for block in features.blocks)
         past = np.add.outer(origins, np.arange(1 - window, 1))
-        rises = rises[past, stations[:, None]][..., features.columns]
+        rises = rises[past, stations[:, None]][..., features.columns].swapaxes(1, 2).copy()
         for mean in self._mean(x).mean(dim=0):
             slopes = features.pull_back(torch.autograd.grad(mean, x, retain_graph=True)[0].numpy())
-            effects.append(np.einsum("ncw,nwc->cw", slopes, rises))
+            effects.append(np.einsum("ncw,ncw->cw", slopes, rises))
         return np.array(effects) * self.link_.scaler.scale
 
     def coefficient(

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
 from composite.forecast.components.base import ReadyComponent, Task
 from composite.forecast.components.baselines import latest
@@ -103,9 +104,9 @@ class Nowcast(ReadyComponent):
             return torch.randint(len(X), (min(steps, STEPS_AN_EPOCH), members, BATCH)).to(device)
 
         def loss(rows: Tensor) -> Tensor:
-            x = inputs[rows]
-            misses = network(x + NOISE * torch.randn_like(x[0])) - targets[rows]
-            return (misses.square() * counts[rows]).sum(dim=2).mean(dim=1)
+            x, wanted, count = (F.embedding(rows, own) for own in (inputs, targets, counts))
+            misses = network(x + NOISE * torch.randn_like(x[0])) - wanted
+            return (misses.square() * count).sum(dim=2).mean(dim=1)
 
         schedule = Schedule(-(-steps // STEPS_AN_EPOCH), RATE, weight_decay=DECAY, anneal=True)
         with seeded(task.seed, device):

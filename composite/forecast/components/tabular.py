@@ -1,6 +1,7 @@
 """Components that fit one model, for all stations and horizons, to rows of features."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from fnn.training import TimeBlocks
 
 PENALTIES = np.geomspace(1e-4, 30, 12)
 SAMPLE_ROWS = 6000  # enough for a rough score
+DAILY_WEIGHT = 0.7  # of the daily cycle of a ridge coefficient, beside its mean
 LOG_LINK_LOSSES = ("poisson", "gamma", "tweedie")
 
 
@@ -158,19 +160,28 @@ def tuned_ridge(X: Floats, y: Floats) -> tuple[Numbers, Numbers]:
     whole, values = [rows[b].T @ rows[b] for b in blocks], np.nan_to_num(y).astype(float)
     crosses = np.array([rows[b].T @ values[b] for b in blocks])
 
-    def path(gram: NDArray, cross: NDArray, penalties: NDArray) -> NDArray:
-        return ridge_path(gram, cross, max(gram[-1, -1], 1) * penalties, shares)
+    def solve(gram: NDArray, cross: NDArray, penalty: float) -> NDArray:
+        return ridge_path(gram, cross, [max(gram[-1, -1], 1) * penalty], shares)[0]
 
-    weights, left = [], []
+    def loss(grams: NDArray, cross: NDArray, penalty: float) -> float:
+        """The held-out squared error, less that of forecasting zero."""
+        rests = zip(grams.sum(axis=0) - grams, cross.sum(axis=0) - cross, strict=True)
+        trials = np.array([solve(*rest, penalty) for rest in rests])
+        return np.sum(((trials[:, None] @ grams)[:, 0] - 2 * cross) * trials)
+
+    weights, left, near = [], [], range(len(PENALTIES))
     for own, cross, gaps in zip(values.T, crosses.transpose(2, 0, 1), np.isnan(y.T), strict=True):
         unseen = (rows[b][gaps[b]] for b in blocks)
         grams = np.array(whole) - [part.T @ part for part in unseen]
-        total, errors = grams.sum(axis=0), np.full(len(PENALTIES), own @ own)
-        for gram, part in zip(grams, cross, strict=True):
-            trials = path(total - gram, cross.sum(axis=0) - part, PENALTIES)
-            errors += np.sum((trials @ gram - 2 * part) * trials, axis=1)
-        weights.append(path(total, cross.sum(axis=0), PENALTIES[[errors.argmin()]])[0])
-        left.append(errors.min() / max(own @ own - own.sum() ** 2 / max(total[-1, -1], 1), 1e-12))
+        errors: dict[int, float] = {}
+        # Each column's search walks downhill from the best penalty of the one before.
+        while untried := set(near) - errors.keys():
+            errors |= {k: own @ own + loss(grams, cross, PENALTIES[k]) for k in sorted(untried)}
+            best = min(errors, key=errors.__getitem__)
+            near = range(max(best - 1, 0), min(best + 2, len(PENALTIES)))
+        total = grams.sum(axis=0)
+        weights.append(solve(total, cross.sum(axis=0), PENALTIES[best]))
+        left.append(errors[best] / max(own @ own - own.sum() ** 2 / max(total[-1, -1], 1), 1e-12))
     return np.column_stack(weights), np.clip(left, 0, 1)
 
 
@@ -183,6 +194,8 @@ def unexplained(X: Floats, y: Floats) -> float:
 @saved("composite.forecast_ridge")
 class Ridge(TabularComponent):
     """A linear model of recent means and changes, with a penalty chosen for each horizon.
+
+    Given readings from nine months, the coefficients of the region's past follow a daily cycle.
 
     Parameters
     ----------
@@ -198,8 +211,12 @@ class Ridge(TabularComponent):
         self.variables = variables
         self.samples = samples
 
+    def _blocks(self, layout: Layout, horizons: Sequence[int]) -> list[FilterBank]:
+        blocks, cycling = plain_blocks(layout, horizons), ("target", "anomalies")
+        return [replace(b, daily=DAILY_WEIGHT * (b.source in cycling)) for b in blocks]
+
     def _learn(self, X: Floats, y: Floats, task: Task) -> None:
         self.weights_ = tuned_ridge(X, y)[0]
 
     def _forecast(self, X: Floats) -> NDArray:
-        return self.link_.clip(X @ self.weights_[:-1] + self.weights_[-1])
+        return self.link_.clip(X @ self.weights_[:-1].astype(X.dtype) + self.weights_[-1])

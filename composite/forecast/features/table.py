@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +12,15 @@ from composite.forecast.features.filters import Filter
 from composite.forecast.features.regions import Regions, sides
 from composite.forecast.features.seasons import Seasons, phases, waves
 from composite.forecast.station_array import Floats, Indices, Layout, StationArray
-from fnn.core.linalg import Scaler
+from fnn.core.linalg import Scaler, moments
 from fnn.core.saved import saved
 
 ROWS_AT_ONCE = 2**14
 HOURS, FEWEST_STEPS = 168, 14  # how far back the target is read
 CYCLE_WEIGHTS = (2.0, 0.7, 1.0)  # of the day, the week and the year
 AHEAD_WEIGHT = 2.0
+# Some features, their row for each row of the table if stations share them, and their weight.
+Group = tuple[Floats, Indices | None, float]
 
 
 def default_window(layout: Layout, hours: float = HOURS, fewest: int = FEWEST_STEPS) -> int:
@@ -35,11 +38,14 @@ class FilterBank:
     ``"target"`` is the region's target; ``"levels"`` is all its variables, ``"anomalies"`` those
     less their seasonal means, and ``"slopes"`` the anomalies of their slopes across it.
     Standardized features are multiplied by ``weight``: the larger, the less a model shrinks them.
+    For a region's source, their products with the daily wave are features too, at the share
+    ``daily`` of that weight. That needs training to cover the year, or they would overfit.
     """
 
     source: str
     filters: Filter
     weight: float = 1.0
+    daily: float = 0.0
 
 
 @saved("composite.feature_table")
@@ -70,25 +76,18 @@ class FeatureTable:
         series = regional(data, regions, columns)
         seasons = Seasons.learn(data, rows, series[rows])
         features = cls(blocks, columns, horizons, regions, seasons, Scaler(0.0, 1.0))
-        parts, weights = zip(*features._parts(data)(origins, stations), strict=True)
-        X = np.hstack(parts, dtype=np.float32)
-        weight = np.concatenate(
-            [np.full(p.shape[1], w) for p, w in zip(parts, weights, strict=True)]
-        )
-        standard = Scaler.fit(X)
-        scale = np.where(np.greater(standard.scale, 1e-4), standard.scale / weight, 0)
-        scaler = Scaler(np.asarray(standard.center, "f"), scale.astype(np.float32))
-        return replace(features, scaler=scaler), np.asarray(scaler.transform(X), np.float32)
+        groups, centers, scales = features._groups(data, shared=False)(origins, stations), [], []
+        for values, index, weight in groups:
+            center, scale = moments(values, None if index is None else np.bincount(index))
+            centers.append(center)
+            scales.append(np.where(scale > 1e-4, scale / weight, 0))
+        scaler = Scaler(np.concatenate(centers, dtype="f"), np.concatenate(scales, dtype="f"))
+        return replace(features, scaler=scaler), _standardized(groups, scaler)
 
-    def table(self, data: StationArray) -> Callable[[Indices, Indices], NDArray]:
+    def table(self, data: StationArray) -> Callable[[Indices, Indices], Floats]:
         """A function from origins and stations, (n,) each, to their rows (n, features)."""
-        parts = self._parts(data)
-
-        def rows(origins: Indices, stations: Indices) -> NDArray:
-            X = np.hstack([part for part, _ in parts(origins, stations)], dtype=np.float32)
-            return self.scaler.transform(X)
-
-        return rows
+        groups = self._groups(data, shared=True)
+        return lambda origins, stations: _standardized(groups(origins, stations), self.scaler)
 
     def map(
         self, model: Callable[[Floats], NDArray], data: StationArray, origins: Indices
@@ -103,8 +102,11 @@ class FeatureTable:
             values[at : at + size] = model(X).reshape(len(some), count, -1)
         return values.transpose(0, 2, 1)
 
-    def _parts(self, data: StationArray) -> Callable[[Indices, Indices], list[tuple]]:
-        """A function that gives each group of features, unscaled, with its weight."""
+    def _groups(self, data: StationArray, shared: bool) -> Callable[..., list[Group]]:
+        """A function from origins and stations to their features, unscaled.
+
+        If ``shared``, the long filters of each station are run once for all folds and components.
+        """
         layout, count, of = data.layout, len(self.columns), self.regions.of
         series = regional(data, self.regions, self.columns)
         usual = self.seasons.usual(data)
@@ -116,23 +118,37 @@ class FeatureTable:
             by_station |= {"local": here - series[:, of, :count], "sides": sides(data)}
         by_region: dict[str, NDArray] = {"target": series[..., 0], "levels": series[..., :count]}
         by_region |= {"anomalies": anomalies[..., :count], "slopes": anomalies[..., count:]}
-        sources, leads = by_station | by_region, self._ahead(data, usual)
+        leads = self._ahead(data, usual)
 
-        def parts(origins: Indices, stations: Indices) -> list[tuple]:
-            groups = []
+        def at_stations(block: FilterBank, origins: Indices, stations: Indices) -> Floats:
+            arguments = block.filters, by_station[block.source], origins, stations
+            if not shared or block.source not in ("own", "excess"):
+                return filters.apply(*arguments)
+            key = (own.tobytes() for own in (block.filters, origins, stations, of))
+            return data.once((block.source, block.filters.shape, *key), filters.apply, *arguments)
+
+        def groups(origins: Indices, stations: Indices) -> list[Group]:
+            keys, index = np.unique(origins * len(of) + of[stations], return_inverse=True)
+            times, regions = np.divmod(keys, len(of))
+            angles = phases(data.calendar(times), self.seasons.yearly)
+            found, cycles = list[Group](), [waves(own).astype(np.float32) for own in angles]
             for block in self.blocks:
-                where = stations if block.source in by_station else of[stations]
-                values = filters.apply(block.filters, sources[block.source], origins, where)
-                groups.append((values, block.weight))
+                if block.source in by_station:
+                    found.append((at_stations(block, origins, stations), None, block.weight))
+                    continue
+                values = filters.apply(block.filters, by_region[block.source], times, regions)
+                found.append((values, index, block.weight))
+                if block.daily and self.seasons.yearly and layout.steps(24) > 1:
+                    weight = block.weight * block.daily
+                    found += [(values * wave[:, None], index, weight) for wave in cycles[0].T]
             for horizon, (means, inputs) in leads.items():
                 lead = filters.means(horizon, [1, layout.steps(6), layout.steps(24)])
-                values = filters.apply(lead, means, origins + horizon, of[stations])
-                local = inputs[origins + horizon, stations]
-                groups.append((np.hstack([values, local]), AHEAD_WEIGHT))
-            angles = phases(data.calendar(origins), self.seasons.yearly)
-            return groups + list(zip(map(waves, angles), CYCLE_WEIGHTS, strict=True))
+                values = filters.apply(lead, means, times + horizon, regions)
+                found.append((values, index, AHEAD_WEIGHT))
+                found.append((inputs[origins + horizon, stations], None, AHEAD_WEIGHT))
+            return found + [(v, index, w) for v, w in zip(cycles, CYCLE_WEIGHTS, strict=True)]
 
-        return parts
+        return groups
 
     def _ahead(self, data: StationArray, usual: NDArray) -> dict[int, tuple[NDArray, Floats]]:
         """By horizon, the variables known ahead: as regional anomalies, and at each station."""
@@ -161,6 +177,20 @@ class FeatureTable:
                 total[..., :width, window - length :] += part @ block.filters.T
             at += width * k
         return total
+
+
+def _standardized(groups: list[Group], scaler: Scaler) -> Floats:
+    """The ``groups`` side by side. Rows that stations share are scaled before they are repeated."""
+    center, gain, at = np.asarray(scaler.center), scaler.gain, 0
+    X = np.empty((len(np.asarray(groups[-1][1])), len(center)), np.float32)
+    for _, run in groupby(groups, lambda group: group[1] is None):
+        parts, (index, *_), _ = zip(*run, strict=True)
+        values = np.hstack(parts, dtype=np.float32)
+        columns = slice(at, at := at + values.shape[1])
+        values -= center[columns]
+        values *= gain[columns]
+        X[:, columns] = values if index is None else values[index]
+    return X
 
 
 def regional(data: StationArray, regions: Regions, columns: list[int]) -> Floats:

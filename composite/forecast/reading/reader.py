@@ -291,7 +291,7 @@ class Reader:
         if layout.issued:
             rows, columns = _take(rows, columns, clock.place(rows.times)[0] >= first)
             runs = gather_runs(rows, [columns[name] for name in layout.issued], clock, first)
-            runs = runs.until(len(values))
+            runs = runs.between(0, len(values) - 1)
         return StationArray(layout, times[kept], values, screened, reported, runs, stuck)
 
     def span(self, rows: KeyedTable) -> tuple[int, int, int]:
