@@ -24,6 +24,7 @@ from composite.forecast.components import tabular
 from composite.forecast.components.trees import Forest
 from composite.forecast.features import filters
 from composite.forecast.features.regions import Regions
+from composite.testing import check_forecast_component
 from fnn.training import Fold, TimeBlocks
 
 N = 6000
@@ -125,6 +126,13 @@ def test_a_coefficient_may_follow_the_hour_of_the_day(component):
         return 0.6 * y + x * np.sin(hour * np.pi / 12)
 
     assert gap_from_the_truth(component, step, 2) < 0.15  # fixed coefficients miss half of it
+
+
+@pytest.mark.parametrize("kind", [Autoregression, NeuralAutoregression, Ridge])
+def test_daily_coefficients_keep_the_contract(kind):
+    times = pd.date_range("2020", periods=1400, freq="6h")
+    values = wander(0.7, 0)[:5600].reshape(1400, 2, 2)
+    check_forecast_component(kind(), StationArray.from_values(values, times))
 
 
 def test_the_neural_autoregression_learns_a_product():
