@@ -18,8 +18,7 @@ MODULES = {"Keras": "with_keras", "PyTorch": "plain", "ours": "ours"}
 class Course(NamedTuple):
     """A race's problem and goal, and the quickest batches of those tried.
 
-    The goal lies nine tenths of the way, or more, from the error of a constant to the lowest that
-    ``--converge`` reaches.
+    The goal is 15% above the lowest error that Keras reaches with ``--converge``.
     """
 
     city: tuple[int, int, int, int]  # the arguments of `ours.city`
@@ -32,16 +31,16 @@ class Course(NamedTuple):
 COURSES = {
     # f1 learns each station apart, and converges in minutes only if they lie close together.
     "f1": Course(
-        city=(30, 38, 576, 150),
+        city=(30, 38, 576, 730),
         goal=0.20,
-        most_steps=1000,
+        most_steps=2000,
         windows=Batching(16, WINDOW - 1, 1, 1, 5e-4),
-        runs=Batching(4, WINDOW - 1, 16, 3, 5e-4),
+        runs=Batching(3, WINDOW - 1, 46, 3, 1e-3),
     ),
     "convlstm": Course(
         city=(10, 13, 18, 360),
         goal=0.15,
-        most_steps=800,
+        most_steps=1500,
         windows=Batching(12, WINDOW - 1, 1, 1, 1e-2),
         runs=Batching(4, 6, 12, 1, 1e-2),
     ),

@@ -28,10 +28,10 @@ from composite.forecast.components.sequence import RunShape
 from composite.forecast.features.grid import Grid
 from composite.forecast.reading import Reader
 from composite.nn import ConvLSTM, GridLSTM
-from fnn.training import Schedule, seeded, shuffled_batches, to_tensor, train
+from fnn.training import Schedule, Shampoo, seeded, shuffled_batches, to_tensor, train
 
 STATIONS, HORIZON = 18, 6
-VALIDATION_DAYS = 30
+VALIDATION_DAYS = 60
 
 
 def city(rows: int, columns: int, among: int, days: int) -> City:
@@ -39,7 +39,7 @@ def city(rows: int, columns: int, among: int, days: int) -> City:
 
     Noisy copies of the target stand for the other pollutants.
     """
-    readings, stations = make_city(among, days)
+    readings, stations = make_city(among, days, random_state=1)
     places = stations[["lon", "lat"]].to_numpy()
     stations = stations.iloc[np.abs(places - places.mean(axis=0)).max(axis=1).argsort()[:STATIONS]]
     readings = readings[readings["station"].isin(stations["station"])]
@@ -110,6 +110,8 @@ def _train(task: Race, seed: int) -> Curve:
             loss,
             shuffled_batches(starts[len(starts) % batching.runs :], batching.runs, CHECK_EVERY),
             Schedule(task.most_steps // CHECK_EVERY, batching.rate, clip=CLIP),
+            method=Shampoo,
+            average=True,
             capture=True,
             on_check=lambda epoch: curve.check() if epoch else None,
         )

@@ -6,10 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from benchmarks.speed.race import (
     CHANNELS,
     CLIP,
+    MEMORY,
     VALIDATE_EVERY,
     WINDOW,
     Curve,
@@ -48,12 +50,13 @@ def glorot(module: nn.Module) -> None:
 class F1(nn.Module):
     """It has no batch norm, which only costs time on inputs that are standardised.
 
-    With ``recency``, it divides each state by its age, as ``composite.nn.WindowLSTM`` does.
+    If ``adapted``, it divides each state by its age and starts from other biases, as
+    ``composite.nn.WindowLSTM`` does.
     """
 
-    def __init__(self, recency: bool) -> None:
+    def __init__(self, adapted: bool) -> None:
         super().__init__()
-        scales = torch.arange(WINDOW, 0.0, -1)[:, None] ** -float(recency)
+        scales = torch.arange(WINDOW, 0.0, -1)[:, None] ** -float(adapted)
         self.register_buffer("scales", WINDOW * scales / scales.square().mean().sqrt())
         self.cnn = nn.Sequential(
             *(nn.Conv2d(CHANNELS, 32, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()),
@@ -65,6 +68,13 @@ class F1(nn.Module):
             *(nn.Flatten(), nn.Linear(WINDOW * 150, 64), nn.ReLU(), nn.Dropout(0.2)),
             *(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 18)),
         )
+        self.apply(glorot)
+        if adapted:
+            _, first, _, _, second, _, last = self.head
+            with torch.no_grad():
+                self.lstm.bias_ih_l0[150:300] = -1
+                active = second.bias.fill_(1) + second.weight @ first.bias.fill_(0.5)
+                last.bias.sub_(last.weight @ active.relu())
 
     def forward(self, x: Tensor, every: int) -> Tensor:
         windows = self.cnn(x.flatten(0, 1)).unflatten(0, x.shape[:2]).unfold(1, WINDOW, every).mT
@@ -94,10 +104,16 @@ class StationConvLSTM(nn.Module):
         super().__init__()
         self.register_buffer("homes", torch.as_tensor(homes))
         self.convlstm, self.output, self.lead = ConvLSTM(), nn.Linear(16, 1), lead
+        self.apply(glorot)
 
     def forward(self, x: Tensor, every: int) -> Tensor:
         states = torch.stack(self.convlstm(x)[self.lead :: every], 1)
         return self.output(states.flatten(3)[..., self.homes].mT)[..., 0]
+
+
+def _averaged(mean: Tensor, latest: Tensor, steps: Tensor) -> Tensor:
+    """A running mean whose memory grows with the steps, so that the start is soon forgotten."""
+    return mean.lerp_(latest, (5 / (steps + 5)).clamp(min=1 - MEMORY))
 
 
 def race(task: Race) -> Timing:
@@ -112,8 +128,9 @@ def race(task: Race) -> Timing:
             if task.model == "f1"
             else StationConvLSTM(task.city.homes, runs.lead)
         )
-        network.apply(glorot).to(device, memory_format=torch.channels_last)
+        network.to(device, memory_format=torch.channels_last)
         adam = torch.optim.Adam(network.parameters(), runs.rate, fused=True)
+        mean = AveragedModel(network, avg_fn=_averaged)
 
         def step(rows: np.ndarray, targets: np.ndarray) -> None:
             forecasts = network.train()(grids[rows].movedim(-1, 2), runs.every)
@@ -121,10 +138,11 @@ def race(task: Race) -> Timing:
             nn.functional.mse_loss(forecasts, torch.as_tensor(targets, device=device)).backward()
             nn.utils.clip_grad_norm_(network.parameters(), CLIP)
             adam.step()
+            mean.update_parameters(network)
 
         @torch.no_grad()
         def forecast(rows: np.ndarray) -> np.ndarray:
-            return network.eval()(grids[rows].movedim(-1, 2), VALIDATE_EVERY).numpy(force=True)
+            return mean.eval()(grids[rows].movedim(-1, 2), VALIDATE_EVERY).numpy(force=True)
 
         return task.train(step, forecast, seed, waiter(device))
 

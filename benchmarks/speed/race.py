@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 WINDOW, CHANNELS = 24, 9
 CHECK_EVERY, VALIDATE_EVERY = 20, 6  # steps between validations, and hours between their origins
 CLIP = 1.0  # in a race, every tool clips the norm of the whole gradient here
+MEMORY = 0.99  # of the running mean of a rival's weights, which is what a race validates
 Floats, Indices = NDArray[np.float32], NDArray[np.intp]
 Timing = tuple[list[float], str]  # the seconds of each seed or repeat, and a note
 
@@ -26,7 +27,7 @@ class Batching(NamedTuple):
     lead: int
     length: int
     every: int
-    rate: float  # Adam's
+    rate: float
 
     def rows(self, firsts: Indices) -> Indices:
         return firsts[:, None] + np.arange(-self.lead, self.length)
@@ -126,7 +127,7 @@ class Race:
         curves = [curve_of(seed) for seed in range(self.seeds)]
         notes = (
             f"{len(curve.errors) * CHECK_EVERY}"
-            + f" (lowest MSE {min(curve.errors):.3f})" * (curve.errors[-1] > self.goal)
+            + f" (lowest MSE {min(curve.errors):.4f})" * (curve.errors[-1] > self.goal)
             for curve in curves
         )
         return [curve.seconds for curve in curves], f"steps: {', '.join(notes)}"

@@ -10,6 +10,7 @@ from keras import layers, ops
 from benchmarks.speed.race import (
     CHANNELS,
     CLIP,
+    MEMORY,
     VALIDATE_EVERY,
     WINDOW,
     Curve,
@@ -64,13 +65,23 @@ def race(task: Race) -> Timing:
         keras.utils.set_random_seed(seed)
         network = f1() if task.model == "f1" else convlstm(task.city.homes)
         learner = model(network, runs.lead + runs.length, runs.every)
-        learner.compile(keras.optimizers.Adam(runs.rate, global_clipnorm=CLIP), "mse")
-        checker = model(network, task.checked.shape[1], VALIDATE_EVERY)
-        return task.train(
-            lambda rows, targets: learner.train_on_batch(grids[rows], targets),
-            lambda rows: checker.predict_on_batch(grids[rows]),
-            seed,
+        adam = keras.optimizers.Adam(
+            runs.rate, global_clipnorm=CLIP, use_ema=True, ema_momentum=MEMORY
         )
+        learner.compile(adam, "mse")
+        checker = model(network, task.checked.shape[1], VALIDATE_EVERY)
+
+        def step(rows: np.ndarray, targets: np.ndarray) -> None:
+            learner.train_on_batch(grids[rows], targets)
+
+        def forecast(rows: np.ndarray) -> np.ndarray:
+            latest = learner.get_weights()
+            adam.finalize_variable_values(learner.trainable_weights)
+            forecasts = checker.predict_on_batch(grids[rows])
+            learner.set_weights(latest)
+            return forecasts
+
+        return task.train(step, forecast, seed)
 
     return task.timing(curve_of)
 

@@ -17,6 +17,9 @@ from composite.nn.convlstm import recur
 from fnn.core.checks import check_integer
 from fnn.core.saved import saved
 
+FORGET_BIAS = -1.0  # the dense layer reads every hour, and learns sooner from states that differ
+FIRST_BIAS, SECOND_BIAS = 0.5, 1.0  # the dense layers' ReLUs start active, and few of them die
+
 
 @saved("composite.nn.window_lstm")
 class WindowLSTM(nn.Module):
@@ -78,19 +81,26 @@ class WindowLSTM(nn.Module):
         self.apply(glorot)
         for weight, inputs in zip(self.recurrent.detach(), self.inputs, strict=True):
             nn.init.orthogonal_(weight)
-            nn.init.ones_(inputs.get_parameter("bias")[hidden : 2 * hidden])  # the forget gate
+            nn.init.constant_(inputs.get_parameter("bias")[hidden : 2 * hidden], FORGET_BIAS)
+        first, _, _, second, _, last = self.head
+        with torch.no_grad():
+            active = second.bias.fill_(SECOND_BIAS) + second.weight @ first.bias.fill_(FIRST_BIAS)
+            last.bias.sub_(last.weight @ active.relu())  # so that outputs start near zero
 
     def forward(self, x: Tensor, every: int = 1) -> Tensor:
         """``every`` thins the windows out: neighbours teach much the same at the same cost."""
-        if x.ndim != 3 or x.shape[1] < self.window:
+        return self.driven(self.inputs[0](x), every)
+
+    def driven(self, drive: Tensor, every: int) -> Tensor:
+        """The outputs, given what each hour adds to the first layer's gates."""
+        if drive.ndim != 3 or drive.shape[1] < self.window:
             raise ValueError(
                 f"x must hold runs of at least {self.window} hours, (runs, hours, ...); "
-                f"got {tuple(x.shape)}."
+                f"got {tuple(drive.shape[:-1])} before the features."
             )
+        x = drive.unfold(1, self.window, every).movedim(-1, 0).contiguous()  # hour, run, window
         for depth, (inputs, recurrent) in enumerate(zip(self.inputs, self.recurrent, strict=True)):
-            drive = inputs(x)
-            if not depth:  # as (window, runs, windows, gates)
-                drive = drive.unfold(1, self.window, every).movedim(-1, 0).contiguous()
+            drive = inputs(x) if depth else x
             zero = drive.new_zeros(*drive.shape[1:-1], recurrent.shape[1])
             x, _ = recur(drive, zero, zero, recurrent)
         # Attention shares out a weight of one an hour, so even attention changes nothing.
@@ -142,8 +152,9 @@ class GridLSTM(nn.Module):
         order = (torch.arange(len(hours), device=x.device) % learn_every).argsort(stable=True)
         with torch.no_grad():
             rest = self.cnn(hours[order[-(-len(hours) // learn_every) :]])
-        features = torch.cat([self.cnn(hours[::learn_every]), rest])[order.argsort()]
-        return self.lstm(features.unflatten(0, x.shape[:2]), every)
+        parts = map(self.lstm.inputs[0], (self.cnn(hours[::learn_every]), rest))
+        drive = torch.cat([*parts]).index_select(0, order.argsort())
+        return self.lstm.driven(drive.unflatten(0, x.shape[:2]), every)
 
 
 @saved("composite.nn.grid_dense")

@@ -13,12 +13,15 @@ from fnn.training.folds import (
 )
 from fnn.training.jobs import Runner
 from fnn.training.loop import History, Schedule, shuffled_batches, train
+from fnn.training.optimizers import Adam, Shampoo
 
 __all__ = [
+    "Adam",
     "Fold",
     "History",
     "Runner",
     "Schedule",
+    "Shampoo",
     "TimeBlocks",
     "draw_seed",
     "hold_out",

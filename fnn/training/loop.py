@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from fnn.core.saved import saved
-from fnn.training.adam import StackedAdam
+from fnn.training.optimizers import Adam, Optimizer
 
 Batches = Callable[[], Iterable[Tensor]]  # each call yields one epoch's row indices
 WARM_UP = 1  # eager steps per batch shape, in which cuBLAS and cuDNN settle on their kernels
@@ -105,6 +105,8 @@ def train(
     *,
     validate: Callable[[], Tensor] | None = None,
     members: int = 1,
+    method: type[Optimizer] = Adam,
+    average: bool = False,
     capture: bool = False,
     on_check: Callable[[int], None] | None = None,
     name: str = "the network",
@@ -123,6 +125,10 @@ def train(
     validate
         Each member's held-out loss. The starting weights compete too, so training never
         makes it worse. Without it, the last weights are kept.
+    method
+        `Adam`, or `Shampoo` for one network with wide and collinear inputs.
+    average
+        Validate and keep a running mean of the weights, which removes most of the batches' noise.
     capture
         On CUDA, replay steps as graphs. ``loss`` must then keep no state between calls, never
         wait for the device, and use shapes that depend on the batch's shape alone.
@@ -131,33 +137,36 @@ def train(
     name
         Shown in the progress bar, and in the error if the loss stops being finite.
     """
-    adam = StackedAdam(module, members, schedule.weight_decay, schedule.clip)
-    device = adam.weights.device
-    rates = adam.weights.new_tensor(schedule.learning_rate).expand(members)
-    total, count = adam.weights.new_zeros(members), 0
+    optimizer = method(module, members, schedule.weight_decay, schedule.clip, average)
+    device = optimizer.weights.device
+    rates = optimizer.weights.new_tensor(schedule.learning_rate).expand(members)
+    total, count = optimizer.weights.new_zeros(members), 0
     active = torch.ones(members, dtype=torch.bool, device=device)
 
     def eager_step(batch: Tensor) -> None:
         losses = loss(batch).reshape(members)
-        adam.step(losses)
+        optimizer.step(losses)
         total.add_(losses.detach())
 
     @torch.no_grad()
     def check(epoch: int) -> Tensor:
         module.eval()
+        optimizer.publish(optimizer.estimate)
         if on_check:
             on_check(epoch)
-        return validate().reshape(members) if validate else torch.full_like(total, math.nan)
+        found = validate().reshape(members) if validate else torch.full_like(total, math.nan)
+        optimizer.publish(optimizer.weights)
+        return found
 
     step = _Captured(eager_step, device) if capture and device.type == "cuda" else eager_step
-    best = _Best(module, adam.weights, check(0))
+    best = _Best(module, optimizer.estimate, check(0))
     epochs, training, validation = [0], [torch.full_like(total, math.nan)], [best.loss]
     for epoch in trange(1, schedule.epochs + 1, desc=name, disable=not verbose, leave=False):
         if not module.training:
             module.train()
-        torch.mul(rates * active, schedule.factor(epoch - 1), out=adam.rate[:, 0])
+        torch.mul(rates * active, schedule.factor(epoch - 1), out=optimizer.rate[:, 0])
         for batch in batches():
-            adam.advance()
+            optimizer.advance()
             step(batch)
             count += 1
         if epoch % schedule.check_every and epoch < schedule.epochs:
@@ -180,7 +189,7 @@ def train(
                     break
     if validate:
         best.restore()
-        adam.publish()
+    optimizer.publish(optimizer.estimate)
     module.eval()
     kept = best.epoch.cpu().numpy() if validate else np.full(members, epochs[-1])
     losses = torch.stack([torch.stack(training), torch.stack(validation)]).float().cpu().numpy()

@@ -29,7 +29,7 @@ CELLS_PER_STATION, MOST_CELLS = 1.5, 144
 CELLS_AT_ONCE = 576  # a batch has fewer runs on a larger grid, so that a step costs about the same
 STEPS_PER_CHECK, PATIENCE = 10, 3
 STRETCH = 2.5  # a rate that falls to zero needs this many times the steps to the first best
-NOISE, WEIGHT_DECAY = 0.5, 12.0  # for a target that remembers nothing; see `_forgetting`
+NOISE, WEIGHT_DECAY = 0.5, 12.0  # for a target that remembers nothing
 OUTLOOK = 5.0  # the weight of the second task
 HEAD, CLOCK = 32, 5  # widths
 
@@ -53,10 +53,10 @@ class GridConvLSTM(SequenceComponent):
         The grid: see `composite.forecast.features.grid.Grid`. By default there are three cells
         for two stations, and 144 at most.
     steps
-        Adam's steps for all of a fold's networks together. None is one for every five origins,
-        and 400 at most.
+        The training steps of all of a fold's networks together. None is one for every five
+        origins, and 400 at most.
     learning_rate
-        Adam's first step size, which falls to zero.
+        The first step size, which falls to zero.
     """
 
     def __init__(
@@ -86,7 +86,8 @@ class GridConvLSTM(SequenceComponent):
         steps = min(len(trainer.origins) // 5, 400) if self.steps is None else self.steps
         per_check = min(check_integer("steps", steps), STEPS_PER_CHECK)
         rate = check_number("learning_rate", self.learning_rate, ends="()")
-        forgetting = _forgetting(trainer)
+        # The more the target forgets, the less there is to learn, and the more to hold back.
+        forgetting = trainer.forgetting(min(trainer.task.horizons))
         members: list[SequenceNetwork] = []
 
         def add(epochs: int, patience: int | None) -> tuple[int, int]:
@@ -200,13 +201,3 @@ def _clock(clock: Tensor) -> Tensor:
     hour, weekday, _, day = clock.unbind(-1)
     angles = 2 * math.pi * torch.stack([hour / 24, day / 365.25], -1)
     return torch.cat([angles.sin(), angles.cos(), weekday[..., None] > 4], -1) * math.sqrt(2)
-
-
-def _forgetting(trainer: SequenceTrainer) -> float:
-    """One less the target's correlation over the shortest horizon, from 0 to 1.
-
-    The more the target forgets, the less there is to learn, and the more a network is held back.
-    """
-    target = trainer.data.inputs[:, : trainer.data.layout.n_targets, 0]
-    now, later = (target[trainer.origins + steps] for steps in (0, min(trainer.task.horizons)))
-    return min(float(np.mean(np.square(later - now)) / (2 * now.var() + 1e-12)), 1.0)

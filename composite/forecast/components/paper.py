@@ -1,5 +1,6 @@
 """The six components of Yang and Chen's PM2.5 system, ready for a Forecaster."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,8 @@ from fnn.training import Schedule
 VARIANTS = ("base", "wider", "deeper", "gridless")
 CALENDAR = (24, 7, 12)  # hours, weekdays and months
 RUN, EVERY = 16, 3  # origins in a run, and the step between those that training scores
-LEARN_EVERY = 7  # the CNN learns from one hour in so many; a prime, so that every lag has its turn
+LONG_RUN = 46  # for a persistent target, whose errors are soon independent
+LEARN_EVERY = 13  # the CNN learns from one hour in so many; a prime, so that every lag has its turn
 STEPS_PER_CHECK, PATIENCE = 25, 6
 
 
@@ -77,9 +79,10 @@ class PaperNetwork(SequenceComponent):
     cell_km, rule
         The grid: see `composite.forecast.features.grid.Grid`.
     runs
-        The size of a batch, in runs of 16 neighbouring origins. 16 suits a GPU.
+        The size of a batch, in runs of 16 neighbouring origins. 16 suits a GPU. For a persistent
+        target, about as many origins come in fewer and longer runs.
     steps, learning_rate
-        The most steps of Adam, and their first size. Training stops earlier once a
+        The most training steps, and their first size. Training stops earlier once a
         held-out sixth of the fold has not improved for 150 steps.
     """
 
@@ -114,8 +117,7 @@ class PaperNetwork(SequenceComponent):
         return max(2, layout.steps(check_number("window_hours", self.window_hours, ends="()")))
 
     def members(self, trainer: SequenceTrainer) -> list[SequenceNetwork]:
-        layout, horizons = trainer.data.layout, trainer.task.horizons
-        network = PaperForecast(self, layout, horizons, trainer.task.name)
+        network = PaperForecast(self, trainer)
         per_check = min(check_integer("steps", self.steps), STEPS_PER_CHECK)
         rate = check_number("learning_rate", self.learning_rate, ends="()")
         schedule = Schedule(self.steps // per_check, rate, anneal=True, patience=PATIENCE)
@@ -133,16 +135,16 @@ class PaperForecast(SequenceNetwork):
     flat: bool
     body: nn.Module
 
-    def __init__(
-        self, options: PaperNetwork, layout: Layout, horizons: tuple[int, ...], name: str
-    ) -> None:
+    def __init__(self, options: PaperNetwork, trainer: SequenceTrainer) -> None:
+        layout, horizons, name = trainer.data.layout, trainer.task.horizons, trainer.task.name
         window, kind = options.window(layout), options.kind
         variant = check_choice("variant", options.variant, VARIANTS)
         runs = check_integer("runs", options.runs)
         if kind == "dense":
             super().__init__(RunShape(0, 1), horizons, RUN * runs)
         else:
-            super().__init__(RunShape(window - 1, RUN, every=EVERY), horizons, runs)
+            run = RunShape(window - 1, LONG_RUN if trainer.persistent else RUN, every=EVERY)
+            super().__init__(run, horizons, math.ceil(runs * RUN / run.length))
         stations, columns = _select(layout, options.variables, options.exclude)
         self.register_buffer("stations", torch.from_numpy(stations))
         self.register_buffer("columns", torch.from_numpy(columns))

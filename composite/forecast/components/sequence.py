@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,8 +15,10 @@ from composite.forecast.components.base import ReadyComponent, Task
 from composite.forecast.station_array import Floats, Indices, Layout, StationArray
 from fnn.core.saved import saved
 from fnn.training import (
+    Adam,
     History,
     Schedule,
+    Shampoo,
     resolve_device,
     seeded,
     shuffled_batches,
@@ -25,6 +28,7 @@ from fnn.training import (
 )
 
 STOPPING_SHARE = 6  # one block in this many decides when to stop
+MOST_FORGETTING = 0.3  # for a target to count as persistent
 
 
 @saved("composite.run_shape")
@@ -142,6 +146,20 @@ class SequenceTrainer:
         self.origins, self.targets = origins[useful], targets[useful]
         self.series = InputTensors.of(data, device, 0, len(data.times))
 
+    def forgetting(self, horizon: int) -> float:
+        """One less the target's correlation over ``horizon`` rows, from 0 to 1."""
+        target = self.data.inputs[:, : self.data.layout.n_targets, 0]
+        now, later = (target[self.origins + steps] for steps in (0, horizon))
+        return min(float(np.mean(np.square(later - now)) / (2 * now.var() + 1e-12)), 1.0)
+
+    @cached_property
+    def persistent(self) -> bool:
+        """Whether the target remembers much at every horizon, so that there is much to learn.
+
+        Shampoo then learns it sooner. Otherwise it would learn noise that Adam is too slow for.
+        """
+        return self.forgetting(max(self.task.horizons)) < MOST_FORGETTING
+
     def train(self, network: SequenceNetwork, schedule: Schedule, steps_per_epoch: int) -> History:
         """Train ``network`` on random runs, and leave it on the CPU.
 
@@ -184,6 +202,8 @@ class SequenceTrainer:
             shuffled_batches(origins[len(origins) % size :], size, steps_per_epoch),
             schedule,
             validate=None if stop is None else validate,
+            method=Shampoo if self.persistent else Adam,
+            average=True,
             capture=True,
             name=self.task.name,
             verbose=self.task.verbose,
