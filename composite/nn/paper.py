@@ -68,21 +68,15 @@ class WindowLSTM(nn.Module):
         self.inputs = nn.ModuleList(nn.Linear(width, 4 * hidden) for width in widths)
         self.recurrent = nn.Parameter(torch.empty(layers, 4 * hidden, hidden))
         self.attention = nn.Linear(hidden, 1)
-        self.head = nn.Sequential(
-            nn.Linear(window * hidden, dense),
-            nn.ReLU(),
-            nn.Dropout(0.2),
-            nn.Linear(dense, dense),
-            nn.ReLU(),
-            nn.Linear(dense, outputs),
-        )
+        first, second = nn.Linear(window * hidden, dense), nn.Linear(dense, dense)
+        last = nn.Linear(dense, outputs)
+        self.head = nn.Sequential(first, nn.ReLU(), nn.Dropout(0.2), second, nn.ReLU(), last)
         recency = 1 / torch.arange(window, 0, -1)
         self.register_buffer("recency", recency / recency.square().mean().sqrt())
         self.apply(glorot)
         for weight, inputs in zip(self.recurrent.detach(), self.inputs, strict=True):
             nn.init.orthogonal_(weight)
             nn.init.constant_(inputs.get_parameter("bias")[hidden : 2 * hidden], FORGET_BIAS)
-        first, _, _, second, _, last = self.head
         with torch.no_grad():
             active = second.bias.fill_(SECOND_BIAS) + second.weight @ first.bias.fill_(FIRST_BIAS)
             last.bias.sub_(last.weight @ active.relu())  # so that outputs start near zero

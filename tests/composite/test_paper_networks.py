@@ -104,6 +104,13 @@ def test_states_are_divided_by_their_age():
     torch.testing.assert_close(recency[-1] / recency, torch.tensor([4.0, 3, 2, 1]))
 
 
+def test_a_new_lstm_starts_near_zero():
+    """A forecast that started far below the mean would get no gradient through its ReLU."""
+    torch.manual_seed(0)
+    outputs = WindowLSTM(9, 200).eval()(torch.randn(50, 24, 9))
+    assert outputs.mean(0).abs().max() < 0.3
+
+
 def test_calibration_gives_the_statistics_of_the_grids():
     norm, x = GridNorm(random_grid(), 3).double(), torch.randn(50, 4, 3).double() * 5 + 100
     norm.calibrate(x)

@@ -9,6 +9,7 @@ import torch
 from sklearn.base import clone
 
 from composite.datasets import make_city
+from composite.forecast.components import sequence
 from composite.forecast.components.base import Task
 from composite.forecast.components.convlstm import GridConvLSTM
 from composite.forecast.components.paper import (
@@ -22,7 +23,7 @@ from composite.forecast.components.paper import (
 from composite.forecast.reading import Reader
 from composite.forecast.station_array import StationArray
 from fnn.storage import load, save
-from fnn.training import Fold
+from fnn.training import Adam, Fold, Shampoo, train
 
 HORIZONS = (6, 24)
 PAPER = paper_components(["wind", "rain"], cell_km=5, steps=2, window_hours=4)
@@ -162,6 +163,23 @@ def test_the_convlstm_follows_plumes_better_than_persistence(device):
     ours = np.nanmean((model.predict(data, origins) - observed) ** 2)
     assert ours < np.nanmean((data.future(origins, (0,)) - observed) ** 2)
     assert ours < 0.8 * np.nanvar(observed)
+
+
+@pytest.mark.parametrize("name", ["convlstm", "f1", "f3"])
+@pytest.mark.parametrize(("horizons", "method"), [((1, 2), Shampoo), ((1, 9), Adam)])
+def test_shampoo_trains_only_for_a_target_that_persists_to_the_last_horizon(
+    data, device, name, horizons, method, monkeypatch
+):
+    """A wave of 40 rows has a correlation of 0.95 over 2 rows, and of 0.16 over 9."""
+    values, used = data.values.copy(), []
+    values[:, :3, 0] = 20 + 5 * np.sin(np.arange(400) * 2 * np.pi / 40)[:, None]
+    data, origins = replace(data, values=values), np.arange(310, 390)
+    monkeypatch.setattr(sequence, "train", lambda *a, **k: used.append(k) or train(*a, **k))
+    model = fitted(COMPONENTS[name], data, device, horizons=horizons)
+    assert {options["method"] for options in used} == {method}
+    later = replace(data, values=np.where(np.arange(400)[:, None, None] > 360, 99, values))
+    before, after = (model.predict(d, origins)[:40] for d in (data, later))
+    np.testing.assert_array_equal(before, after)
 
 
 @pytest.mark.cuda
