@@ -87,6 +87,7 @@ def fit_blends(problems: Sequence[Problem]) -> list[FittedBlend]:
     by_kind: dict[type[MemberKind], list[Member]] = {}
     for problem, members in zip(problems, proposed, strict=True):
         for kind in problem.kinds:
+            problem.proposed = [member.module for member in members]
             with seeded(problem.options.seed, CPU):
                 own = list(kind.propose(problem))
             members += own

@@ -42,6 +42,8 @@ class Problem:
         The outputs' positions, if together they are a curve.
     cutoff : float
         For a robust loss, the residual at which outliers begin. It is set before ``train``.
+    proposed : list of modules
+        Those of the members that earlier kinds have proposed.
     """
 
     encoder: Encoder
@@ -55,6 +57,7 @@ class Problem:
     options: Options
     grid: Array | None = None
     cutoff: float = 0.5
+    proposed: list[nn.Module] = field(default_factory=list, init=False, repr=False)
     _results: dict[Callable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property

@@ -9,6 +9,7 @@ import fnn
 from fnn import FNNClassifier, FNNRegressor
 from fnn.datasets import make_motifs
 from fnn.ensemble import problem
+from fnn.ensemble.members import sliding
 from fnn.nn import SlidingNeurons
 
 SLIDING = {"members": "sliding", "cv": 3, "random_state": 0}
@@ -170,6 +171,21 @@ def test_many_rows_are_learnt_from_a_sample(monkeypatch):
     model = FNNRegressor(**SLIDING).fit(X[:300], y[:300])
     assert model.score(X[300:], y[300:]) > 0.8
     assert model.members_.held_out_loss[0] == pytest.approx(0.1, abs=0.08)
+
+
+def test_a_first_fold_of_many_rows_drops_only_a_useless_network(monkeypatch):
+    X, heights, _ = wavelets(250, np.linspace(0, 1, 60))
+    linear = X[:, 20] + np.random.default_rng(1).normal(0, 0.02, 250)
+
+    def fit(y, **options):
+        return FNNRegressor(epochs=1, random_state=0, **options).fit(X, y)
+
+    untried = fit(linear + heights)
+    monkeypatch.setattr(sliding, "TRIAL_ROWS", 40)
+    np.testing.assert_array_equal(fit(linear + heights).predict(X), untried.predict(X))
+    assert untried.members_.query("member == 'sliding'").share.item() > 0.1
+    assert "sliding" not in set(fit(linear).members_.member)
+    assert "sliding" in set(fit(linear, members=["linear", "sliding"]).members_.member)
 
 
 def test_a_stated_basis_is_obeyed():

@@ -5,7 +5,7 @@ is fitted. It penalises each pooled output less, the more of the target that out
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fnn.core.bases import MOST_FUNCTIONS
-from fnn.core.linalg import Array, cholesky_solve, principal_axes
+from fnn.core.linalg import Array, cholesky_solve, least_squares, principal_axes
 from fnn.core.points import spread_rows
 from fnn.core.saved import saved
 from fnn.curves.encoder import EncodedCurve
@@ -45,6 +45,8 @@ STRIP = 256  # rows of a Gram matrix that are computed together
 DRAWS = 256  # stretches of curve from which a layer's thresholds are set
 REACH = 4.0  # in standard deviations: how far a pooled output may lie from its training mean
 PENALTIES = np.array([1e-3, 8e-3, 0.04, 0.2, 1.0, 6.0])
+TRIAL_ROWS = 250  # the held-out rows from which one fold can show that the rest would be wasted
+FAR_BEHIND, LEAST_GAIN = 1.5, 0.01  # of the earlier members' squared error
 
 
 @saved("fnn.kind.sliding")
@@ -66,7 +68,13 @@ class SlidingKind(MemberKind):
         sample = replace(
             problem, x=values, y=problem.y[rows], weight=problem.weight[rows], folds=folds
         )
-        layers = [_fit(each.reweighted(_fit)) for each in WorkingResponse.all_of(sample)]
+        workings = [each.reweighted(_fit) for each in WorkingResponse.all_of(sample)]
+        paths = [[_ridge(each, fold.train, PENALTIES) for fold in folds[:1]] for each in workings]
+        if _on_trial(problem, folds):
+            rivals = np.stack([problem.run(m, rows[folds[0].test], 0) for m in problem.proposed])
+            if not any(_helps(w, own[0], rivals) for w, own in zip(workings, paths, strict=True)):
+                return
+        layers = list(map(_fit, workings, paths))
         weight, bias = (torch.stack(each).sum(0) for each in zip(*map(_state, layers), strict=True))
         network = SlidingNetwork(nn.Identity(), weight, bias)
         member = as_member(sample, self.name, "pooled", network)
@@ -264,15 +272,48 @@ def _draw(layer: SlidingNeurons, signal: Tensor, matching: bool) -> None:
     layer.bias[:] = -low / rise
 
 
-def _fit(working: WorkingResponse) -> LastLayer:
-    """Ridge regression for each copy. The first thousand held-out rows choose the penalty."""
+def _on_trial(problem: Problem, folds: list[Fold]) -> bool:
+    """Whether the network must earn its other folds on the first, unless it was asked for."""
+    optional = bool(problem.proposed) and not problem.options.members_chosen
+    return optional and bool(folds) and problem.sampled_weight[folds[0].test].sum() >= TRIAL_ROWS
+
+
+def _helps(working: WorkingResponse, path: Array, rivals: Array) -> bool:
+    """Whether the first fold's ``path`` is near the ``rivals``' scores there, or adds to them."""
+    test = working.problem.folds[0].test
+    weight, (own, errors) = working.weight[test], _tried(working, path, test)
+    if weight.sum() < TRIAL_ROWS:  # this output is often missing
+        return True
+    columns = np.stack([*rivals[..., working.outputs], own[errors.argmin()], working.y[test]])
+    columns -= np.average(columns, 1, weight, keepdims=True)
+    columns = (columns * np.sqrt(weight)[:, None]).reshape(len(columns), -1)
+    gram = columns @ columns.T
+
+    def error(n_members: int) -> float:
+        cross = gram[:n_members, -1]
+        return gram[-1, -1] - cross @ least_squares(gram[:n_members, :n_members], cross, True)
+
+    without, together = error(len(rivals)), error(len(rivals) + 1)
+    return errors.min() < FAR_BEHIND * without or together < (1 - LEAST_GAIN) * without
+
+
+def _tried(working: WorkingResponse, path: Array, test: np.ndarray) -> tuple[Array, Array]:
+    """Each penalty's fit of the ``test`` rows, and its squared error there."""
+    fits = working.problem.x[test] @ path[:, 1:] + path[:, :1]
+    return fits, np.square(fits - working.y[test]).sum(2) @ working.weight[test]
+
+
+def _fit(working: WorkingResponse, known: Sequence[Array] = ()) -> LastLayer:
+    """Ridge regression for each copy, given the paths of the first folds that are ``known``.
+
+    The first thousand held-out rows choose the penalty.
+    """
     problem, paths, errors, n_tried = working.problem, [], np.zeros(len(PENALTIES)), 0
-    for train, test in problem.folds:
+    for k, (train, test) in enumerate(problem.folds):
         if n_tried >= 1000:
             break
-        paths.append(_ridge(working, train, PENALTIES))
-        misses = problem.x[test] @ paths[-1][:, 1:] + paths[-1][:, :1] - working.y[test]
-        errors += np.square(misses).sum(2) @ working.weight[test]
+        paths.append(known[k] if k < len(known) else _ridge(working, train, PENALTIES))
+        errors += _tried(working, paths[-1], test)[1]
         n_tried += len(test)
     best = errors.argmin()
     rest = [problem.copies[0], *problem.copies[1 + len(paths) :]]
