@@ -32,17 +32,17 @@ COURSES = {
     # f1 learns each station apart, and converges in minutes only if they lie close together.
     "f1": Course(
         city=(30, 38, 576, 730),
-        goal=0.20,
+        goal=0.085,
         most_steps=2000,
         windows=Batching(16, WINDOW - 1, 1, 1, 5e-4),
-        runs=Batching(3, WINDOW - 1, 46, 3, 1e-3),
+        runs=Batching(3, WINDOW - 1, 46, 3, 6e-4),
     ),
     "convlstm": Course(
         city=(10, 13, 18, 360),
-        goal=0.15,
+        goal=0.105,
         most_steps=1500,
-        windows=Batching(12, WINDOW - 1, 1, 1, 1e-2),
-        runs=Batching(4, 6, 12, 1, 1e-2),
+        windows=Batching(12, WINDOW - 1, 1, 1, 5e-3),
+        runs=Batching(4, 12, 16, 1, 3e-3),
     ),
 }
 
@@ -93,7 +93,7 @@ def race(model: str, settings: Settings) -> Iterator[Result]:
     goal = 0.0 if settings.converge else course.goal
     for tool, batching in [
         (first, course.windows),
-        ("PyTorch", course.runs),
+        ("PyTorch", course.runs._replace(rate=course.windows.rate)),  # Adam's rate
         ("ours", course.runs),
     ]:
         task = Race(model, city, batching, goal, course.most_steps, settings.seeds, settings.device)

@@ -74,7 +74,8 @@ class CarriedConvLSTM(nn.Module):
     def forward(self, x: Tensor, every: int) -> Tensor:
         states, _ = self.convlstm(torch.einsum("yxs,btsc->btcyx", self.weights, x))
         states = states.permute(1, 0, 3, 4, 2).flatten(2, 3).index_select(2, self.homes)
-        return self.output(states[self.lead :: every])[..., 0].transpose(0, 1)
+        lead = self.lead if self.training else WINDOW - 1
+        return self.output(states[lead::every])[..., 0].transpose(0, 1)
 
 
 def race(task: Race) -> Timing:

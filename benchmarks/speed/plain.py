@@ -107,7 +107,8 @@ class StationConvLSTM(nn.Module):
         self.apply(glorot)
 
     def forward(self, x: Tensor, every: int) -> Tensor:
-        states = torch.stack(self.convlstm(x)[self.lead :: every], 1)
+        lead = self.lead if self.training else WINDOW - 1
+        states = torch.stack(self.convlstm(x)[lead::every], 1)
         return self.output(states.flatten(3)[..., self.homes].mT)[..., 0]
 
 

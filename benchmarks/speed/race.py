@@ -90,9 +90,9 @@ class Race:
     def checked(self) -> Indices:
         """The rows of runs that hold the validation origins, `VALIDATE_EVERY` hours apart.
 
-        f1 starts afresh in each window, so long runs give the same forecasts, and sooner.
+        Every forecast reads one window. f1 starts afresh in each, so its windows can share runs.
         """
-        runs = self.batching._replace(length=120) if self.model == "f1" else self.batching
+        runs = self.batching._replace(lead=WINDOW - 1, length=120 if self.model == "f1" else 1)
         return runs.rows(self.city.validation[:: -(-runs.length // VALIDATE_EVERY)])
 
     def curve(self, forecast: Callable[[Indices], NDArray], wait: Callable = bool) -> Curve:
