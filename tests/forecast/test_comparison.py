@@ -75,7 +75,7 @@ def test_components_score_as_in_a_backtest_and_later_readings_steer_nothing():
 
 
 def test_the_search_reopens_the_copy_that_never_saw_each_fold(monkeypatch):
-    readings, stations = make_city(n_stations=3, n_days=24)
+    readings, stations = make_city(n_stations=3, n_days=48)
     readings.loc[readings["station"] == stations["station"][0], "PM2.5"] *= 5  # it gets a gain
     components = {"f3": PaperNetwork("dense", cell_km=20, steps=1), "usual": "climatology"}
     model = Forecaster("PM2.5", (1, 2), stations, components=components, cv=2, random_state=0)
@@ -90,8 +90,8 @@ def test_the_search_reopens_the_copy_that_never_saw_each_fold(monkeypatch):
         return exhaustive(self, *limits)
 
     monkeypatch.setattr(comparison.Combiners, "exhaustive", checking)
-    training = readings[readings["time"] < "2020-01-20"]
-    scores = compare(model, training, readings, epochs=4).loc[1]
+    training = readings[readings["time"] < "2020-02-10"]
+    scores = compare(model, training, readings, epochs=15).loc[1]
     assert len(checked) == 4
     assert scores["opened"][scores["opened"] != ""].to_dict() == {"exhaustive": "f3"}
     errors = scores[["training_rmse", "rmse"]]
