@@ -94,7 +94,7 @@ class GridConvLSTM(SequenceComponent):
             members.append(ConvLSTMForecast(self, trainer, NOISE * forgetting))
             decay = WEIGHT_DECAY * forgetting**2
             schedule = Schedule(epochs, rate, decay, anneal=True, patience=patience)
-            history = trainer.train(members[-1], schedule, per_check)
+            history = trainer.train(members[-1], schedule, per_check, average=trainer.persistent)
             return int(history.kept[0]), int(history.epochs[-1])
 
         best, spent = add(steps // per_check, PATIENCE)

@@ -121,7 +121,7 @@ class PaperNetwork(SequenceComponent):
         per_check = min(check_integer("steps", self.steps), STEPS_PER_CHECK)
         rate = check_number("learning_rate", self.learning_rate, ends="()")
         schedule = Schedule(self.steps // per_check, rate, anneal=True, patience=PATIENCE)
-        trainer.train(network, schedule, per_check)
+        trainer.train(network, schedule, per_check, average=True)
         return [network]
 
 

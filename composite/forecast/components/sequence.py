@@ -160,11 +160,13 @@ class SequenceTrainer:
         """
         return self.forgetting(max(self.task.horizons)) < MOST_FORGETTING
 
-    def train(self, network: SequenceNetwork, schedule: Schedule, steps_per_epoch: int) -> History:
+    def train(
+        self, network: SequenceNetwork, schedule: Schedule, steps_per_epoch: int, average: bool
+    ) -> History:
         """Train ``network`` on random runs, and leave it on the CPU.
 
         A schedule with ``patience`` holds some origins out, and keeps the best weights on them.
-        One without learns from all.
+        One without learns from all. ``average`` is as in `fnn.training.train`.
         """
         series, runs, device = self.series, network.runs, self.device
         blocks = stopping_blocks(self.origins, max(self.task.horizons), STOPPING_SHARE)
@@ -203,7 +205,7 @@ class SequenceTrainer:
             schedule,
             validate=None if stop is None else validate,
             method=Shampoo if self.persistent else Adam,
-            average=True,
+            average=average,
             capture=True,
             name=self.task.name,
             verbose=self.task.verbose,
