@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 EPSILON = 1e-8
-AVERAGING = 5  # the running mean of the weights lags by about one step in so many
+AVERAGING = 5  # the latest weights count so many times more in the running mean than in a plain one
 
 
 class Optimizer:
